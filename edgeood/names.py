@@ -1,0 +1,27 @@
+"""Names that deployed programs depend on, and the choices that the command line lists without importing anything."""
+
+LOGITS = "logits"
+OOD_SCORE = "ood_score"
+IS_OOD = "is_ood"
+P_VALUE = "p_value"
+TRAJECTORY = "trajectory"
+OPTIONAL_OUTPUTS = (P_VALUE, TRAJECTORY)
+OUTPUTS = (LOGITS, OOD_SCORE, IS_OOD, *OPTIONAL_OUTPUTS)
+
+PREFIX = "edgeood/"  # of every node and tensor that edgeood adds
+METADATA_KEY = "edgeood"
+
+MODEL_FILE = "model.onnx"
+CALIBRATION_FILE = "calibration.npz"
+ENGINE_FILE = "model.engine"
+ENGINE_RECORD_FILE = "model.engine.json"
+TIMING_CACHE_FILE = "model.timing-cache"
+
+PRECISIONS = ("fp32", "fp16", "int8")
+TARGETS = ("cpu", "tensorrt")
+RUNTIMES = ("auto", "cpu", "cuda", "tensorrt")
+LABELS = ("auto", "true", "pred")
+INPUTS = ("float32", "uint8")
+
+# The score of an input that is unreadable or not finite. It is finite, and above every threshold.
+WORST_SCORE = 1e38
