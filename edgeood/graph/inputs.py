@@ -1,0 +1,36 @@
+"""Putting layout and normalisation in front of the network, so that it takes pixels as they come."""
+
+import onnx_ir as ir
+
+from edgeood.arrays import Array
+from edgeood.graph.builder import BATCH, Builder, name_of, redirect
+from edgeood.names import PREFIX
+
+
+def take_pixels(
+    model: ir.Model, scale: Array, shift: Array, *, channels_last: bool, bgr: bool, planar: bool
+) -> ir.Model:
+    """A copy whose input is 0..255 RGB: uint8 [N, H, W, C] or, if `planar`, float32 [N, C, H, W].
+
+    `channels_last` and `bgr` describe what the network itself takes. `scale` and `shift` are in R, G, B order.
+    """
+    op = Builder(model.clone())
+    old = op.model.graph.inputs.pop()
+    assert old.shape is not None
+    assert old.dtype is not None
+    uses, name, old.name = list(old.uses()), name_of(old), f"{PREFIX}replaced"
+    height, width, depth = old.shape[1:] if channels_last else (*old.shape[2:], old.shape[1])
+    dtype = ir.DataType.FLOAT if planar else ir.DataType.UINT8
+    pixels = ir.val(name, dtype, [BATCH, depth, height, width] if planar else [BATCH, height, width, depth])
+    op.model.graph.inputs.append(pixels)
+
+    value = pixels if planar else op.float32(pixels)  # a cast is all that TensorRT does with uint8
+    if planar == channels_last:
+        value = op.Transpose(value, perm=[0, 2, 3, 1] if planar else [0, 3, 1, 2])
+    per_channel = (-1,) if channels_last else (-1, 1, 1)
+    value = op.Add(op.Mul(value, scale.reshape(per_channel)), shift.reshape(per_channel))
+    if bgr:
+        value = op.Gather(value, [2, 1, 0], axis=3 if channels_last else 1)
+    redirect(uses, value if old.dtype == ir.DataType.FLOAT else op.Cast(op.Round(value), to=old.dtype))
+    op.model.graph.sort()
+    return op.model

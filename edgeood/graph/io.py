@@ -1,0 +1,66 @@
+"""Reading and writing ONNX files, on either side of protobuf's 2 GB limit."""
+
+import hashlib
+import re
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import onnx_ir as ir
+
+from edgeood.errors import EdgeoodError, explained
+
+SINGLE_FILE_LIMIT = 2_000_000_000
+
+
+def load(path: Path) -> ir.Model:
+    """Read a model with all its weights. onnx_ir refuses external data that lies outside the model's folder."""
+    if not path.is_file():
+        raise EdgeoodError(f"{path} does not exist. Check the path.")
+    with explained(f"{path} is not a whole ONNX model", "Copy or export it again."):
+        model = ir.load(path.absolute(), format="protobuf")
+    if len(model.graph) == 0 or not model.graph.outputs or "" not in model.opset_imports:
+        raise EdgeoodError(f"{path} is not a whole ONNX model: parts of it are missing.\nCopy or export it again.")
+    with explained(f"Cannot read the external weights of {path}", "They must be plain files in the model's folder."):
+        return ir.external_data.load_to_model(model)
+
+
+def weight_bytes(model: ir.Model) -> int:
+    return sum(value.const_value.nbytes for value in model.graph.initializers.values() if value.const_value is not None)
+
+
+def save(model: ir.Model, path: Path) -> None:
+    # A fresh name for the weights lets a new model replace an old one by a single rename.
+    large = weight_bytes(model) > SINGLE_FILE_LIMIT
+    weights_file = f"{path.stem}.{uuid.uuid4().hex[:8]}.data" if large else None
+    ir.save(model, path, external_data=weights_file, size_threshold_bytes=1024)
+
+
+def own_weight_files(path: Path) -> set[str]:
+    """Names of the weight files that `save` wrote for the model at `path`."""
+    tensors = (value.const_value for value in ir.load(path).graph.initializers.values())
+    locations = {str(tensor.location) for tensor in tensors if isinstance(tensor, ir.ExternalTensor)}
+    return {name for name in locations if re.fullmatch(r"\w+\.[0-9a-f]{8}\.data", name)}
+
+
+@contextmanager
+def on_disk(model: ir.Model) -> Iterator[Path]:
+    """The model as a temporary file, the one form that every runtime loads at any size."""
+    with tempfile.TemporaryDirectory(prefix="edgeood-", ignore_cleanup_errors=True) as folder:
+        path = Path(folder, "model.onnx")
+        save(model, path)
+        yield path
+
+
+def digest(model: ir.Model) -> str:
+    """Changes whenever a node, a name or a weight does."""
+    found = hashlib.sha256(repr(model.opset_imports).encode())
+    for node in model.graph:
+        found.update(ir.to_proto(node).SerializeToString())
+    for name, value in model.graph.initializers.items():
+        assert value.const_value is not None
+        found.update(f"{name}{value.const_value.shape}".encode())
+        found.update(value.const_value.tobytes())
+    return found.hexdigest()

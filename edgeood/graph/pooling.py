@@ -1,0 +1,61 @@
+"""Reducing a tap to one float32 vector an image, in the way that costs the runtime least."""
+
+import onnx_ir as ir
+from onnx_ir import Node, Value
+
+from edgeood.graph.builder import Builder
+from edgeood.graph.flow import RESHAPING
+from edgeood.graph.taps import Tap
+
+# Where each operator that makes integers takes its output's scale and zero point.
+_OUTPUT_SCALE = {"QuantizeLinear": 1, "QLinearGlobalAveragePool": 3, "QLinearAveragePool": 3, "QLinearConcat": 0}
+_OUTPUT_SCALE |= dict.fromkeys(["QLinearConv", "QLinearMatMul", "QLinearAdd", "QLinearMul"], 6) | {"QGemm": 7}
+_OUTPUT_SCALE |= dict.fromkeys(["QLinearSigmoid", "QLinearLeakyRelu"], 3)
+
+
+def activations(op: Builder, tap: Tap) -> Value:
+    """The tap as the next layer sees it, in the network's own float type."""
+    value = op.tensors[tap.tensor]
+    readers = value.consumers()
+    # Reading a tensor before it is quantised would stop the runtime from fusing the layer that makes it.
+    if readers and all(reader.op_type == "QuantizeLinear" for reader in readers) and not value.is_graph_output():
+        value = readers[0].outputs[0]
+        restored = [node for node in value.consumers() if node.op_type == "DequantizeLinear"]
+        value = restored[0].outputs[0] if restored else value
+    return dequantised(op, value)
+
+
+def dequantised(op: Builder, value: Value) -> Value:
+    node = value.producer()
+    while node is not None and node.op_type in RESHAPING | {"MaxPool", "Transpose"} and node.inputs[0] is not None:
+        node = node.inputs[0].producer()
+    if node is None or node.op_type not in _OUTPUT_SCALE:
+        return value
+    first = _OUTPUT_SCALE[node.op_type]
+    parameters = node.inputs[first : first + 2]
+    return op.DequantizeLinear(value, *parameters) if parameters else value
+
+
+def pool(op: Builder, tap: Tap) -> Value:
+    """The class token, or each channel's maximum."""
+    value = source = activations(op, tap)
+    producer = value.producer()
+    if tap.token is not None:
+        value = op.Gather(value, tap.token, axis=1)
+    elif tap.positions > 1 and tap.channel_axis > 1:
+        value = op.ReduceMax(value, axes=tap.position_axes, keepdims=0)
+    elif tap.positions > 1 and len(tap.shape) == 3 and producer and producer.op_type == "DequantizeLinear":
+        value = op.Flatten(_pool_integers(op, producer, tap))
+    elif tap.positions > 1:
+        # ReduceMax would pull the tensor out of ONNX Runtime's blocked layout.
+        value = op.Flatten(op.GlobalMaxPool(value))
+    elif len(tap.shape) > 1:
+        value = op.Flatten(value)
+    return value if source.dtype == ir.DataType.FLOAT else op.float32(value)
+
+
+def _pool_integers(op: Builder, dequantise: Node, tap: Tap) -> Value:
+    """Runtimes pool the integers themselves when a MaxPool sits between nodes of one scale."""
+    integers, *parameters = dequantise.inputs
+    pooled = op.MaxPool(op.DequantizeLinear(integers, *parameters), kernel_shape=list(tap.shape[1:]))
+    return op.DequantizeLinear(op.QuantizeLinear(pooled, *parameters), *parameters)

@@ -1,0 +1,78 @@
+"""Running a graph on the CPU to learn its shapes and values, where static inference would give up."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+import onnxruntime
+
+from edgeood.arrays import Array
+from edgeood.graph import io
+from edgeood.graph.builder import Builder, name_of, prune
+from edgeood.graph.flow import data_values
+
+Shape = tuple[int, ...]
+
+
+class Probe:
+    """A graph loaded to return the named tensors, or else its outputs."""
+
+    def __init__(self, model: ir.Model, tensors: Iterable[str] | None = None, *, optimise: bool = False) -> None:
+        if tensors is not None:
+            model = model.clone()
+            values = ir.convenience.create_value_mapping(model.graph)
+            model.graph.outputs.clear()
+            model.graph.outputs.extend(values[name] for name in dict.fromkeys(tensors))
+            prune(model)
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 4
+        options.enable_cpu_mem_arena = optimise
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        if not optimise:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+            options.add_session_config_entry("session.disable_prepacking", "1")
+        with io.on_disk(model) as path:
+            self._session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        self._inputs = [name_of(value) for value in model.graph.inputs]
+        self._outputs = [name_of(value) for value in model.graph.outputs]
+
+    def __call__(self, *inputs: Array) -> dict[str, Any]:
+        results = self._session.run(None, dict(zip(self._inputs, inputs, strict=True)))
+        return dict(zip(self._outputs, results, strict=True))
+
+
+def shapes(model: ir.Model, batches: Sequence[Array]) -> list[dict[str, Shape]]:
+    """For each batch, the shape of every tensor that depends on the input."""
+    op = Builder(model.clone())
+    tensors = [value for value in data_values(op.model.graph) if not _is_sequence(value)]
+    watched = {name_of(value): name_of(op.Shape(value)) for value in tensors}
+    probe = Probe(op.model, watched.values())
+    return [{name: tuple(found[shape].tolist()) for name, shape in watched.items()} for found in map(probe, batches)]
+
+
+def test_inputs(shape: Shape, dtype: Any, count: int = 3) -> Array:
+    """Fixed inputs with structure at several scales. RandomState's stream is the same in every NumPy release."""
+    random = np.random.RandomState(0)
+    inputs = 0.3 * random.standard_normal((count, *shape))
+    for axis, size in enumerate(shape, start=1):
+        wave = np.sin(
+            np.outer(random.uniform(3, 30, count), np.linspace(0, 1, size)) + random.uniform(0, 6, (count, 1))
+        )
+        inputs += 0.5 * np.expand_dims(wave, [other for other in range(1, inputs.ndim) if other != axis])
+    if np.issubdtype(dtype, np.integer):
+        inputs = np.clip(128 + 60 * inputs, 0, 255)
+    return inputs.astype(dtype)
+
+
+def relative_difference(actual: Array, expected: Array) -> float:
+    """The largest difference as a share of the largest expected value; infinite if they cannot be compared."""
+    if actual.size != expected.size or not (np.isfinite(actual).all() and np.isfinite(expected).all()):
+        return np.inf
+    difference = np.abs(actual.astype(np.float64).ravel() - expected.ravel()).max()
+    return float(difference / max(float(np.abs(expected).max()), 1e-30))
+
+
+def _is_sequence(value: ir.Value) -> bool:
+    node = value.producer()
+    return node is not None and "Sequence" in node.op_type and node.op_type not in ("SequenceAt", "ConcatFromSequence")

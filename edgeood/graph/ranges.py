@@ -1,0 +1,90 @@
+"""What sample images say about a float32 network: how far its tensors range, and which bear rounding badly."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+import onnx_ir as ir
+from scipy import special
+
+from edgeood.arrays import Array
+from edgeood.graph.builder import Builder, name_of, redirect
+from edgeood.graph.probe import Probe
+from edgeood.names import LOGITS
+
+FLOOR = 0.7
+_STRIDE = 101  # a prime, so that the values sampled fall on all channels and positions
+_VALUES_AN_IMAGE = 2048
+
+
+def largest_magnitudes(model: ir.Model, tensors: Collection[str], samples: Array) -> dict[str, float]:
+    op = Builder(model.clone())
+    watched = {name: name_of(op.ReduceMax(op.Abs(op.float32(op.tensors[name])), keepdims=0)) for name in tensors}
+    found = list(map(Probe(op.model, watched.values(), optimise=True), samples[:, None]))
+    return {name: max(float(each[output]) for each in found) for name, output in watched.items()}
+
+
+def quantisation_ranges(
+    model: ir.Model, tensors: Collection[str], samples: Array, *, symmetric: bool
+) -> dict[str, list[float]]:
+    """For each tensor, the range whose 256 steps give the least squared error. Clipping rare outliers often does."""
+    op = Builder(model.clone())
+    watched = {}
+    for name in tensors:
+        flat = op.Reshape(op.tensors[name], [-1])
+        ends = [op.ReduceMin(flat), op.ReduceMax(flat)]
+        watched[name] = name_of(op.Concat(*ends, op.Slice(flat, [0], [2**31 - 1], [0], [_STRIDE]), axis=0))
+    probe = Probe(op.model, watched.values(), optimise=True)
+    seen: dict[str, list[Array]] = {name: [] for name in tensors}
+    for index, outputs in enumerate(map(probe, samples[:, None])):
+        for name, output in watched.items():
+            values = outputs[output]
+            step = -(-len(values) // _VALUES_AN_IMAGE)
+            seen[name].append(
+                np.concatenate([values[:2], values[2 + index % step :: step][: (len(values) - 2) // step]])
+            )
+    return {name: _best_range(np.stack(values), symmetric) for name, values in seen.items()}
+
+
+def rounding_harm(model: ir.Model, ranges: Mapping[str, Sequence[float]], samples: Array) -> dict[str, float]:
+    """How far the softmax moves when one tensor at a time is quantised. One graph with a switch for each serves all."""
+    op = Builder(model.clone())
+    switch = ir.val("edgeood/switch", ir.DataType.INT64, [])
+    op.model.graph.inputs.append(switch)
+    for index, (name, (low, high)) in enumerate(ranges.items()):
+        value = op.tensors[name]
+        uses = list(value.uses())
+        step = max(high - low, 1e-30) / 255
+        rounded = op.Mul(op.Round(op.Div(op.Clip(value, low, high), step)), step)
+        redirect(uses, op.Where(op.Equal(switch, index), rounded, value))
+    op.model.graph.sort()
+    probe = Probe(op.model, [LOGITS], optimise=True)
+    exact, *moved = (probe(samples, np.array(index))[LOGITS] for index in range(-1, len(ranges)))
+    return {name: divergence(exact, logits) for name, logits in zip(ranges, moved, strict=True)}
+
+
+def divergence(exact: Array, approximate: Array) -> float:
+    """The mean KL divergence between the softmaxes of two sets of logits."""
+    p, q = (special.log_softmax(class_logits(each), axis=1) for each in (exact, approximate))
+    return float(np.nan_to_num(np.mean(np.sum(np.exp(p) * (p - q), axis=1)), nan=np.inf))
+
+
+def class_logits(logits: Array) -> Array:
+    return np.hstack([np.zeros_like(logits), logits]) if logits.shape[1] == 1 else logits
+
+
+def _best_range(seen: Array, symmetric: bool) -> list[float]:
+    """`seen` has a row an image: its minimum, its maximum, and some of its values."""
+    low, high, values = min(float(seen[:, 0].min()), 0.0), max(float(seen[:, 1].max()), 0.0), seen[:, 2:].ravel()
+    if symmetric:
+        low, high = -max(high, -low), max(high, -low)
+    # The sample is too small to see outliers that every image has, and the network may depend on them.
+    floor = float(np.median(np.abs(seen[:, :2]).max(axis=1))) * FLOOR
+
+    def clipped(limit: float) -> list[float]:
+        return [max(low, -limit), min(high, limit)]
+
+    def error(limit: float) -> float:
+        least, most = clipped(limit)
+        return float(np.mean(np.square(values - np.clip(values, least, most)))) + ((most - least) / 255) ** 2 / 12
+
+    return clipped(min(np.linspace(floor, max(high, -low), 12).tolist(), key=error))
