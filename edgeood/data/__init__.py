@@ -1,0 +1,1 @@
+"""Folders, arrays and loaders become batches of network inputs."""
