@@ -1,0 +1,154 @@
+"""Opening any kind of model."""
+
+import ast
+import hashlib
+import re
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+
+from edgeood.data.classes import Classes, read_class_names
+from edgeood.data.preprocessing import InputSpec, Preprocessing
+from edgeood.errors import EdgeoodError
+from edgeood.graph import io
+from edgeood.graph.network import Network, prepare, tidy
+from edgeood.graph.probe import Shape
+from edgeood.names import METADATA_KEY
+from edgeood.options import ModelOptions
+from edgeood.sources.inputs import DeclaredShape, resolve_input
+
+_TORCH_SPEC = re.compile(r"(timm|torchvision|hf):.+|[A-Za-z_][\w.]*:[A-Za-z_]\w*")
+_SPECS = "timm:NAME, torchvision:NAME, hf:NAME, a .onnx or .pt2 file, or package.module:function"
+
+
+@dataclass(frozen=True)
+class Opened:
+    """What a front end found, before the input's size is settled."""
+
+    convert: Callable[[Shape], ir.Model]
+    fingerprint: str
+    declared: DeclaredShape | None = None
+    preprocessing: Preprocessing | None = None
+    classes: Classes | None = None
+    takes_pixels: bool = False
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    network: Network
+    input: InputSpec
+    classes: Classes
+    fingerprint: str
+
+
+def load_source(
+    model: Any, options: ModelOptions, ready_shape: Shape | None = None, saved_classes: Classes | None = None
+) -> Source:
+    """`ready_shape` and `saved_classes` come from the data or a saved calibration, where the model does not say."""
+    given = None if options.classes is None else read_class_names(options.classes)
+    is_spec = isinstance(model, str | PathLike)
+    opened = _open(str(model) if is_spec else model, options)
+    spec = resolve_input(opened.declared, opened.preprocessing, options, ready_shape, takes_pixels=opened.takes_pixels)
+    graph = opened.convert(spec.shape)
+    modules = _modules(graph)
+    own = saved_classes or opened.classes
+    has_names = bool(given or own)
+    network = prepare(tidy(graph), spec.shape, logits=options.logits, has_class_names=has_names, modules=modules)
+    classes = _classes(given, own, max(network.test_logits.shape[1], 2))
+    return Source(
+        _public_name(str(model)) if is_spec else type(model).__name__, network, spec, classes, opened.fingerprint
+    )
+
+
+def fingerprint(weights: Iterable[Any]) -> str:
+    """A digest of the weights that depends on neither their names nor their order."""
+    return hashlib.sha256(b"".join(sorted(hashlib.sha256(each).digest() for each in weights))).hexdigest()
+
+
+def _open(model: Any, options: ModelOptions) -> Opened:
+    suffix = Path(model).suffix.lower() if isinstance(model, str) else ""
+    if suffix == ".onnx":
+        if options.weights is not None:
+            raise EdgeoodError("--weights is for a torch architecture. An ONNX file holds its own weights.")
+        return _open_onnx(Path(model))
+    if suffix in (".pt", ".pth", ".ckpt", ".bin", ".safetensors") and not _TORCH_SPEC.fullmatch(model):
+        raise EdgeoodError(f"{model} is a checkpoint. Name its architecture too: timm:NAME --weights {model}")
+    if isinstance(model, str) and suffix != ".pt2" and not _TORCH_SPEC.fullmatch(model):
+        raise EdgeoodError(f"{model!r} is not a model that edgeood can open. Give {_SPECS}.")
+    try:
+        from edgeood.sources.torch_models import open_torch
+
+        return open_torch(model, options)
+    except ModuleNotFoundError as error:
+        extra = "hf" if error.name == "transformers" else "torch"
+        raise EdgeoodError(
+            f"This model needs {error.name}, which is not installed.\nInstall edgeood with its `{extra}` extra "
+            f'(pip install ".[{extra}]" in its folder), or give an ONNX file.'
+        ) from error
+
+
+def _open_onnx(path: Path) -> Opened:
+    model = io.load(path)
+    if METADATA_KEY in model.metadata_props:
+        raise EdgeoodError(f"{path} already holds a detector. Export from the model that it was made from.")
+    inputs = [value for value in model.graph.inputs if value.const_value is None]
+    shape = inputs[0].shape if inputs else None
+    declared = (
+        None if shape is None else tuple(size if isinstance(size, int) and size > 0 else None for size in shape[1:])
+    )
+    constants = [value.const_value for value in model.graph.initializers.values()]
+    constants += [
+        ir.convenience.get_const_tensor(node.outputs[0]) for node in model.graph if node.op_type == "Constant"
+    ]
+    return Opened(
+        convert=lambda _: model,
+        fingerprint=fingerprint(tensor.tobytes() for tensor in constants if tensor is not None),
+        declared=declared,
+        classes=_names_in_metadata(model.metadata_props),
+        takes_pixels=bool(inputs) and inputs[0].dtype == ir.DataType.UINT8,
+    )
+
+
+def _names_in_metadata(metadata: Mapping[str, str]) -> Classes | None:
+    """Ultralytics stores `names` as a Python literal."""
+    with suppress(KeyError, ValueError, SyntaxError, TypeError):
+        names = ast.literal_eval(metadata["names"])
+        return Classes(tuple(str(names[index]) for index in range(len(names))))
+    return None
+
+
+def _modules(model: ir.Model) -> dict[str, str]:
+    """The tensor that each torch module ends in, from the notes of torch's exporter."""
+    modules = {}
+    for node in model.graph:
+        with suppress(KeyError, ValueError, SyntaxError, TypeError):
+            for scope in ast.literal_eval(node.metadata_props["pkg.torch.onnx.name_scopes"])[1:-1]:
+                modules[str(scope).removeprefix("edgeood_wrapped.")] = node.outputs[0].name or ""
+    modules.pop("edgeood_wrapped", None)
+    return modules
+
+
+def _classes(given: tuple[str, ...] | None, own: Classes | None, count: int) -> Classes:
+    own = own if own and len(own.names) == count else None
+    if given is None:
+        return own or Classes(tuple(map(str, range(count))))
+    if len(given) != count:
+        raise EdgeoodError(
+            f"--classes lists {len(given)} names, but the model has {count} classes.\n"
+            "Give one name a line, in the order of the logits, with no heading."
+        )
+    return Classes(given, (own.names, *own.aliases) if own else ())
+
+
+def _public_name(spec: str) -> str:
+    """The spec without the folders of this machine, since it travels in the exported file."""
+    scheme, _, rest = spec.partition(":")
+    if scheme in ("hf", "timm") and Path(rest.removeprefix("local-dir:")).exists():
+        return f"{scheme}:{Path(rest).name}"
+    return Path(spec).name if Path(spec).exists() else spec

@@ -1,0 +1,210 @@
+"""The torch front ends: timm, torchvision, Hugging Face, a function, an exported program, a module."""
+
+import importlib
+import math
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+
+from edgeood.data.classes import Classes
+from edgeood.data.preprocessing import Preprocessing
+from edgeood.errors import EdgeoodError, explained
+from edgeood.options import ModelOptions
+from edgeood.sources import checkpoints
+from edgeood.sources.programs import load_program, program_input
+from edgeood.sources.source import Opened, fingerprint
+from edgeood.sources.torch_export import export_module, export_program
+
+
+@dataclass(frozen=True)
+class _Configured:
+    module: torch.nn.Module
+    preprocessing: Preprocessing | None = None
+    classes: Classes | None = None
+
+
+def open_torch(model: Any, options: ModelOptions) -> Opened:
+    weights = None if options.weights is None else Path(options.weights)
+    scheme, _, name = model.partition(":") if isinstance(model, str) else ("", "", "")
+    is_program = isinstance(model, str) and model.lower().endswith(".pt2")
+    if weights and (is_program or scheme in ("", "hf")):
+        raise EdgeoodError("--weights is for timm:, torchvision: and package.module:function. This model has its own.")
+    if is_program:
+        program = load_program(Path(model))
+        return Opened(partial(export_program, program), _fingerprint(program.state_dict), program_input(program))
+    if isinstance(model, torch.nn.Module):
+        found = _with_own_configuration(model)
+    elif not isinstance(model, str):
+        raise EdgeoodError(f"Cannot export a {type(model).__name__}. Pass a torch.nn.Module, a path or a spec.")
+    else:
+        front_ends: dict[str, Callable[[str, Path | None], _Configured]] = {
+            "timm": _timm,
+            "torchvision": _torchvision,
+            "hf": _hugging_face,
+        }
+        found = front_ends.get(scheme, partial(_function, scheme))(name, weights)
+    first = next((each for each in found.module.modules() if isinstance(each, torch.nn.Conv2d)), None)
+    return Opened(
+        convert=partial(export_module, found.module),
+        fingerprint=_fingerprint(found.module.state_dict()),
+        declared=(1, None, None) if first is not None and first.in_channels == 1 else None,
+        preprocessing=found.preprocessing,
+        classes=found.classes,
+    )
+
+
+def _timm(name: str, weights: Path | None) -> _Configured:
+    import timm
+
+    with explained(f"Cannot load timm:{name}", "Check the name with timm.list_models(), and the network connection."):
+        if weights is None:
+            return _with_own_configuration(timm.create_model(name, pretrained=True))
+        module = checkpoints.restore(partial(timm.create_model, name), weights)
+    # A fine-tuned model's classes are the user's, even if there are 1000 of them.
+    return _Configured(module, _with_own_configuration(module).preprocessing)
+
+
+def _torchvision(name: str, weights: Path | None) -> _Configured:
+    from torchvision import models
+
+    architecture, _, tag = name.partition(".")
+    with explained(
+        f"Cannot load torchvision:{name}", "Check the name (resnet50, resnet50.IMAGENET1K_V1) and the network."
+    ):
+        if architecture not in models.list_models(module=models):
+            raise EdgeoodError(f"torchvision has no image classifier named {architecture!r}. Try torchvision:resnet50.")
+        release = models.get_model_weights(architecture)[tag or "DEFAULT"]
+        if weights is None:
+            module = models.get_model(architecture, weights=release)
+        else:
+            module = checkpoints.restore(partial(models.get_model, architecture), weights)
+            if hasattr(module, "transform_input"):
+                module.transform_input = (
+                    True  # as in the pretrained Inception and GoogLeNet that fine-tuning starts from
+                )
+    steps = release.transforms()
+    size, resize = (steps.crop_size[0],) * 2, (steps.resize_size[0],) * 2
+    preprocessing = Preprocessing(size, resize, True, tuple(steps.mean), tuple(steps.std), steps.interpolation.value)
+    return _Configured(module, preprocessing, None if weights else _with_wordnet_ids(release.meta["categories"]))
+
+
+def _hugging_face(name: str, _: Path | None) -> _Configured:
+    import transformers
+
+    cure = "It must be an image classifier with safetensors weights and no code of its own."
+    with explained(f"Cannot load hf:{name}", cure):
+        module, report = transformers.AutoModelForImageClassification.from_pretrained(
+            name, use_safetensors=True, trust_remote_code=False, output_loading_info=True
+        )
+        if missing := sorted(key for key in report["missing_keys"] if not key.endswith("num_batches_tracked")):
+            raise EdgeoodError(f"hf:{name} has no trained classifier head: it lacks {missing[0]}.\n{cure}")
+        if hasattr(module, "timm_model"):
+            preprocessing = _timm_preprocessing(module.config.pretrained_cfg)
+        else:
+            processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+            preprocessing = _hugging_face_preprocessing(processor.to_dict())
+    return _Configured(module, preprocessing, _with_own_configuration(module).classes)
+
+
+def _function(package: str, name: str, weights: Path | None) -> _Configured:
+    sys.path.insert(0, str(Path.cwd()))  # as `python -m` would
+    try:
+        with explained(f"Cannot call {package}:{name}", "It must take no argument and return a torch.nn.Module."):
+            module = getattr(importlib.import_module(package), name)()
+    finally:
+        sys.path.remove(str(Path.cwd()))
+    if not isinstance(module, torch.nn.Module):
+        raise EdgeoodError(f"{package}:{name} returned a {type(module).__name__}. It must return a torch.nn.Module.")
+    if weights is None:
+        return _with_own_configuration(module)
+    checkpoints.load_into(module, checkpoints.read(weights), weights)
+    return _Configured(module, _with_own_configuration(module).preprocessing)
+
+
+def _with_own_configuration(module: Any) -> _Configured:
+    while isinstance(module, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
+        module = module.module
+    module = getattr(module, "_orig_mod", module)  # what torch.compile wrapped
+    if labels := getattr(getattr(module, "config", None), "id2label", None):
+        return _Configured(module, None, _with_wordnet_ids([labels[index] for index in sorted(labels)]))
+    config = getattr(module, "pretrained_cfg", None)
+    if not config:
+        return _Configured(module)
+    if getattr(module, "num_classes", None) == 0:
+        raise EdgeoodError("This timm model has no classifier head (num_classes is 0). Choose a fine-tuned tag.")
+    from timm.data import infer_imagenet_subset
+
+    names, subset = config.get("label_names"), infer_imagenet_subset(config)
+    classes = Classes(tuple(names)) if names else _imagenet(subset) if subset else None
+    return _Configured(module, _timm_preprocessing(config), classes)
+
+
+def _timm_preprocessing(config: Mapping[str, Any]) -> Preprocessing | None:
+    depth, height, width = config["input_size"]
+    mode, share = config.get("crop_mode") or "center", config.get("crop_pct") or 0.875
+    if mode == "border" or share > 1 or depth not in (1, 3):
+        return None
+    return Preprocessing(
+        size=(height, width),
+        resize=(math.floor(height / share), math.floor(width / share)),
+        keep_ratio=mode == "center",
+        mean=tuple(config["mean"]),
+        std=tuple(config["std"]),
+        interpolation=config.get("interpolation") or "bicubic",
+        channels="gray" if depth == 1 else "rgb",
+    )
+
+
+def _hugging_face_preprocessing(config: Mapping[str, Any]) -> Preprocessing | None:
+    """None for a processor with steps that edgeood does not have, so that the user is asked."""
+    if config.get("do_pad") or config.get("rescale_offset") or config.get("include_top") or not config.get("do_resize"):
+        return None
+    size, crop = config["size"], config.get("crop_size") if config.get("do_center_crop") else None
+    short = size.get("shortest_edge")
+    resize = (short, short) if short else (size["height"], size["width"])
+    final, keep_ratio = (crop["height"], crop["width"]) if crop else resize, bool(short)
+    kind = config.get("image_processor_type", "")
+    if kind.startswith("ConvNext") and short:  # it crops a share below 384 pixels, and stretches from there on
+        keep_ratio = short < 384
+        resize = (int(short / config["crop_pct"]),) * 2 if keep_ratio else resize
+    elif kind.startswith(("Levit", "PoolFormer")) or (short and not crop) or resize < final:
+        return None
+    factor = 255 * config["rescale_factor"] if config.get("do_rescale") else 255
+    mean, std = (config["image_mean"], config["image_std"]) if config.get("do_normalize") else ([0] * 3, [1] * 3)
+    return Preprocessing(
+        size=final,
+        resize=resize,
+        keep_ratio=keep_ratio,
+        mean=tuple(value / factor for value in mean),
+        std=tuple(min(value / factor, 1.0) for value in std),
+        interpolation=Image.Resampling(config["resample"]).name.lower(),
+        channels="bgr" if config.get("do_flip_channel_order") else "rgb",
+        crop_rounding="down",
+    )
+
+
+def _imagenet(subset: str) -> Classes:
+    from timm.data import ImageNetInfo
+
+    info = ImageNetInfo(subset)
+    ids = tuple(info.label_names())
+    descriptions = tuple(info.label_name_to_description(each) for each in ids)
+    return Classes(tuple(each.split(",")[0] for each in descriptions), (ids,))
+
+
+def _with_wordnet_ids(names: Sequence[str]) -> Classes:
+    if len(names) == 1000 and names[0].startswith("tench") and names[-1].startswith("toilet tissue"):
+        imagenet = _imagenet("imagenet-1k")
+        return Classes(tuple(names), (imagenet.names, *imagenet.aliases))
+    return Classes(tuple(names))
+
+
+def _fingerprint(state: Mapping[str, Any]) -> str:
+    tensors = (each for each in state.values() if isinstance(each, torch.Tensor) and each.is_floating_point())
+    return fingerprint(tensor.detach().cpu().float().contiguous().numpy().ravel().data for tensor in tensors)
