@@ -1,0 +1,62 @@
+"""One file a method. Each says what it takes from the network, how it fits, and which nodes it emits."""
+
+from edgeood.errors import EdgeoodError, require_choice
+from edgeood.graph.anatomy import Anatomy
+from edgeood.options import GramOptions
+from edgeood.scores.base import Score
+from edgeood.scores.blend import Blend
+from edgeood.scores.clipped_projection import ClippedProjection
+from edgeood.scores.cosine import Cosine
+from edgeood.scores.dice import Dice
+from edgeood.scores.energy import Energy
+from edgeood.scores.gradnorm import GradNorm
+from edgeood.scores.gram import Gram
+from edgeood.scores.igeood import Igeood
+from edgeood.scores.kl_matching import KlMatching
+from edgeood.scores.knn import Knn
+from edgeood.scores.mahalanobis import Mahalanobis
+from edgeood.scores.mahalanobis_projection import MahalanobisProjection
+from edgeood.scores.max_logit import MaxLogit
+from edgeood.scores.msp import Msp
+from edgeood.scores.odin import Odin
+from edgeood.scores.projection import Projection
+from edgeood.scores.react import React
+from edgeood.scores.relative_mahalanobis import RelativeMahalanobis
+from edgeood.scores.scale import Scale
+from edgeood.scores.vim import Vim
+
+DEFAULT_METHOD = "blend"
+METHODS: dict[str, type[Score]] = {
+    "blend": Blend,
+    "projection": Projection,
+    "cosine": Cosine,
+    "clipped-projection": ClippedProjection,
+    "mahalanobis-projection": MahalanobisProjection,
+    "gram": Gram,
+    "msp": Msp,
+    "odin": Odin,
+    "energy": Energy,
+    "max-logit": MaxLogit,
+    "kl-matching": KlMatching,
+    "igeood": Igeood,
+    "mahalanobis": Mahalanobis,
+    "relative-mahalanobis": RelativeMahalanobis,
+    "gradnorm": GradNorm,
+    "dice": Dice,
+    "vim": Vim,
+    "react": React,
+    "scale": Scale,
+    "knn": Knn,
+}
+
+
+def check_methods(methods: list[str], gram: GramOptions | None) -> None:
+    for method in methods:
+        require_choice("--method", method, METHODS)
+    if gram is not None and "gram" not in methods:
+        raise EdgeoodError("The Gram options have no effect on this method. Leave them out, or choose gram.")
+
+
+def make_score(method: str, anatomy: Anatomy, gram: GramOptions | None = None) -> Score:
+    require_choice("--method", method, METHODS)
+    return Gram(anatomy, gram) if method == "gram" else METHODS[method](anatomy)

@@ -1,0 +1,55 @@
+"""What a method must provide."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from onnx_ir import Value
+
+from edgeood.arrays import Array
+from edgeood.graph.anatomy import Anatomy
+from edgeood.scores.features import Feature, ScoreBuilder, pooled
+from edgeood.scores.rows import BLOCK, Rows
+
+Statistics = dict[str, Array]
+
+
+class Score(ABC):
+    """Its maths is written once, as nodes. Calibration runs those same nodes on stored features."""
+
+    default_labels = "auto"
+    block = BLOCK  # rows that its nodes can take at once in modest memory
+    may_hide_nan = True  # whether a maximum, a clip or a choice of class could drop a feature that is not finite
+    combines = False  # whether `emit` gives several measures, which `combine` makes into one
+
+    def __init__(self, anatomy: Anatomy) -> None:
+        self.anatomy = anatomy
+        self.embedding = pooled(anatomy.embedding)
+        self.logits = pooled(anatomy.logits)
+
+    @property
+    def own_features(self) -> Sequence[Feature]:
+        """What it needs besides the pooled taps."""
+        return ()
+
+    @property
+    def layers(self) -> Sequence[str]:
+        """Names for the columns of `trajectory`; none if the method has no such thing."""
+        return ()
+
+    def fit(self, rows: Rows) -> Statistics:
+        return {}
+
+    @abstractmethod
+    def emit(self, op: ScoreBuilder, statistics: Statistics) -> Value:
+        """The [N, 1] score, higher for inputs that are more out of distribution."""
+
+    def fit_combination(self, measures: Array) -> Statistics:
+        """Fit `combine` on what `emit` gave for images that its statistics had not seen."""
+        return {}
+
+    def combine(self, op: ScoreBuilder, measures: Value, statistics: Statistics) -> Value:
+        return measures
+
+    def trajectory(self, op: ScoreBuilder, statistics: Statistics) -> Value:
+        """[N, layers]: what each layer says."""
+        raise NotImplementedError

@@ -1,0 +1,130 @@
+"""The default method: whether the input looks like its class, and whether it stirs the network as usual.
+
+Its constants were chosen on the models that docs/benchmarks.md lists as used for tuning.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from onnx_ir import Value
+
+from edgeood.arrays import Array
+from edgeood.graph.anatomy import Anatomy
+from edgeood.scores.base import Score, Statistics
+from edgeood.scores.features import Feature, ScoreBuilder, pooled
+from edgeood.scores.fitting import TINY, class_means, mean, normalised, raw, unit
+from edgeood.scores.nodes import ClassWeights, length
+from edgeood.scores.rows import Rows
+
+PRIOR_IMAGES = 8  # how many images the classifier's own weights count for in a prototype
+FULL_SUPPORT = 4  # images from which a class is trusted in full
+LEVEL = 0.5  # standard deviations above its mean, below which a channel falls short
+
+# Rows are agreement, confidence, shortfall and distance, each standardised. The score is the largest column.
+RECIPES = np.array([[1.0, 1.0, 0.0], [0.0, 1.0, 0.0], [0.0, 1.5, 0.0], [0.0, 0.0, 1.0]])
+RECIPE_WEIGHTS = np.array([1.0, 1.0, 0.5])
+SUSPICIOUS_WHEN = np.array([-1.0, -1.0, 1.0, 1.0])  # low, low, high, high
+
+
+class Blend(Score):
+    """max(-A, -A - C + 1.5 S, D / 2), each term and each sum scaled to a held-out median of 0 and 95th percentile of 1.
+
+    - Agreement A = Σ_y softmax_y support_y cos(embedding, prototype_y) finds near classes.
+    - Confidence C is the softmax of the predicted class, times its support.
+    - Shortfall S, the root mean square by which the later taps' pooled channels stay below their usual level, finds
+      textures and scenes, which lack the parts that objects have.
+    - Distance D, the same in both directions, finds inputs that are scaled far up.
+    """
+
+    may_hide_nan = False
+    combines = True
+
+    def __init__(self, anatomy: Anatomy) -> None:
+        super().__init__(anatomy)
+        self._body = [tap for tap in anatomy.hidden if tap.tensor != anatomy.embedding.tensor] or [anatomy.embedding]
+        # Early taps are the dearest to pool, and they added more noise than evidence.
+        self._first_used = 0 if anatomy.user_chose_taps else len(self._body) // 2
+
+    @property
+    def layers(self) -> Sequence[str]:
+        return [tap.name for tap in (*self._body, self.anatomy.embedding, self.anatomy.logits)]
+
+    def fit(self, rows: Rows) -> Statistics:
+        statistics = self._fit_prototypes(rows)
+        for index, tap in enumerate(self._body):
+            statistics[f"{index} mean"], statistics[f"{index} spread"] = _mean_and_spread(rows, pooled(tap))
+        return statistics
+
+    def emit(self, op: ScoreBuilder, statistics: Statistics) -> Value:
+        gaps = self._gaps(op, statistics, range(self._first_used, len(self._body)))
+        sizes = [op.ReduceL2(op.Relu(gaps), axes=[1]), op.ReduceL2(gaps, axes=[1])]
+        return op.join([*self._agreement_and_confidence(op, statistics), *sizes])
+
+    def fit_combination(self, measures: Array) -> Statistics:
+        suspicion = measures.astype(np.float64) * SUSPICIOUS_WHEN
+        mixing = SUSPICIOUS_WHEN[:, None] / _median_and_tail(suspicion)[1][:, None] * RECIPES
+        median, tail = _median_and_tail(measures @ mixing)
+        return {"mixing": mixing * RECIPE_WEIGHTS / tail, "offset": -median * RECIPE_WEIGHTS / tail}
+
+    def combine(self, op: ScoreBuilder, measures: Value, statistics: Statistics) -> Value:
+        return op.ReduceMax(op.Gemm(measures, statistics["mixing"], statistics["offset"]), axes=[1])
+
+    def trajectory(self, op: ScoreBuilder, statistics: Statistics) -> Value:
+        """The shortfall at each hidden tap, then the agreement and the confidence."""
+        gaps = (self._gaps(op, statistics, [index]) for index in range(len(self._body)))
+        shortfalls = [op.ReduceL2(op.Relu(each), axes=[1]) for each in gaps]
+        return op.join([*shortfalls, *self._agreement_and_confidence(op, statistics)])
+
+    def _fit_prototypes(self, rows: Rows) -> Statistics:
+        found = class_means(rows, normalised(self.embedding))
+        counts = np.zeros(self.logits.width)
+        counts[found.classes] = found.counts
+        support = _support(counts)
+        classes = np.flatnonzero(support)
+        prior = np.tile((found.counts @ found.means / len(rows)).astype(np.float32), (len(classes), 1))
+        if (head := self.anatomy.head) is not None:
+            prior += 0.5 * unit(head.weights.T[classes] - head.weights.mean(axis=1))
+        prototypes = (PRIOR_IMAGES if head else 1) * unit(prior)
+        prototypes[np.searchsorted(classes, found.classes)] += found.means * found.counts[:, None]
+        return {"support": support, "prototypes": unit(prototypes) * support[classes, None].astype(np.float32)}
+
+    def _agreement_and_confidence(self, op: ScoreBuilder, statistics: Statistics) -> list[Value]:
+        embedding, support = op.take(self.embedding), statistics["support"]
+        probabilities = op.Softmax(op.take(self.logits), axis=1)
+        weights = ClassWeights(op, probabilities, np.flatnonzero(support), len(support), exact=False)
+        agreement = op.Div(weights.project(embedding, statistics["prototypes"]), length(op, embedding))
+        largest, predicted = weights.likeliest or op.top(probabilities, 1)
+        supported = largest if support.min() == 1 else op.Mul(largest, op.Gather(support, predicted))
+        return [agreement, op.Slice(supported, [0], [1], [1])]
+
+    def _gaps(self, op: ScoreBuilder, statistics: Statistics, indices: Sequence[int]) -> Value:
+        """How far each channel is below its level, weighted so that the squares add up to a mean over taps."""
+        widths = [self._body[index].channels for index in indices]
+        weight = np.repeat([1 / np.sqrt(width * len(widths)) for width in widths], widths)
+        means, spreads = (np.hstack([statistics[f"{i} {kind}"] for i in indices]) for kind in ("mean", "spread"))
+        joined = op.join([op.take(pooled(self._body[index])) for index in indices])
+        return op.Mul(op.Sub(means + LEVEL * spreads, joined), weight / spreads)
+
+
+def _support(counts: Array) -> Array:
+    """0 to 1 for each class. One that holds a few mispredicted images among large classes gets little.
+
+    A class with no image gets Good and Turing's estimate of its count: nothing, unless many have a single image.
+    """
+    unseen = min(1.0, np.sum(counts == 1) / max(1, int(np.sum(counts == 0))))
+    typical = counts @ counts / counts.sum()
+    return np.asarray(np.minimum(1, np.where(counts > 0, counts, unseen) / np.clip(typical / 4, 1, FULL_SUPPORT)))
+
+
+def _mean_and_spread(rows: Rows, feature: Feature) -> tuple[Array, Array]:
+    centre = mean(rows, raw(feature))
+    deviation = np.sqrt(mean(rows, lambda block: np.square(block.read(feature) - centre)))
+    # A share of the tap's average keeps a nearly constant channel from drowning the others.
+    return centre, deviation + 0.1 * deviation.mean() + 1e-6 * np.abs(centre).mean() + TINY
+
+
+def _median_and_tail(values: Array) -> tuple[Array, Array]:
+    """Each column's median, and the way from there to its 95th percentile."""
+    median, high = np.nanquantile(values, [0.5, 0.95], axis=0)
+    # A measure that barely varies, like a saturated softmax, must not turn rounding noise into evidence.
+    return median, np.maximum(high - median, 1e-3 * np.abs(median) + 1e-6)

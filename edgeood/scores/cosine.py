@@ -1,0 +1,21 @@
+"""The trajectory of directions."""
+
+from onnx_ir import Value
+
+from edgeood.scores.base import Statistics
+from edgeood.scores.features import ScoreBuilder
+from edgeood.scores.nodes import unit_length
+from edgeood.scores.projection import Projection
+
+
+class Cosine(Projection):
+    """`projection` with each z_l scaled to length 1, over the 16 likeliest classes.
+
+    It beats `projection` with few classes, and loses to it with many thin ones.
+    """
+
+    exact = False
+
+    def vectors(self, op: ScoreBuilder, statistics: Statistics) -> tuple[list[Value], Value]:
+        vectors, logits = super().vectors(op, statistics)
+        return [unit_length(op, each) for each in vectors], logits

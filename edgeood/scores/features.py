@@ -1,0 +1,60 @@
+"""What scores take from a network. The same emitted nodes read it live or from disk."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
+from onnx_ir import Value
+
+from edgeood.graph.anatomy import BINARY, Anatomy
+from edgeood.graph.builder import Builder
+from edgeood.graph.pooling import pool
+from edgeood.graph.taps import Tap
+from edgeood.names import LOGITS
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A float32 vector for each image. `key` says all that its values depend on, besides network and image."""
+
+    key: str
+    width: int
+    emit: Callable[[Builder], Value] = field(compare=False)
+
+
+class ScoreBuilder(Builder):
+    """A builder on the network, or on an empty graph whose inputs are stored features."""
+
+    def __init__(self, model: ir.Model) -> None:
+        super().__init__(model)
+        self.taken: dict[Feature, Value] = {}
+        self._live = bool(model.graph.inputs)
+
+    def take(self, feature: Feature) -> Value:
+        if feature not in self.taken:
+            self.taken[feature] = feature.emit(self) if self._live else self.input(feature.key, [feature.width])
+        return self.taken[feature]
+
+
+def pooled(tap: Tap) -> Feature:
+    if tap.tensor == LOGITS:
+        single = tap.channels == 1
+        return Feature(LOGITS, max(tap.channels, 2), lambda op: _class_logits(op, single=single))
+    return Feature(f"pooled {tap.tensor}", tap.channels, lambda op: pool(op, tap))
+
+
+def pooled_features(anatomy: Anatomy) -> list[Feature]:
+    """All that any method but Gram needs. They are always stored, so that a second method costs no second pass."""
+    return list(dict.fromkeys(map(pooled, (*anatomy.hidden, anatomy.embedding, anatomy.logits))))
+
+
+def input_sum(op: Builder) -> Value | None:
+    """One sum an image, finite only if all its values are. Max-pooling and ReLU can swallow a NaN later on."""
+    image = op.model.graph.inputs[0]
+    if image.dtype == ir.DataType.UINT8:
+        return None
+    return op.ReduceSum(op.Flatten(image), axes=[1])
+
+
+def _class_logits(op: Builder, *, single: bool) -> Value:
+    return op.Mul(op.tensors[LOGITS], BINARY) if single else op.tensors[LOGITS]

@@ -1,0 +1,66 @@
+"""Streaming estimates that several methods share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgeood.arrays import Array
+from edgeood.scores.features import Feature
+from edgeood.scores.rows import Rows
+
+TINY = 1e-30
+
+Read = Callable[[Rows], Array]
+
+
+def raw(feature: Feature) -> Read:
+    return lambda block: block.read(feature)
+
+
+def normalised(feature: Feature) -> Read:
+    return lambda block: unit(block.read(feature))
+
+
+def unit(vectors: Array) -> Array:
+    """Each row scaled to length 1. A row of zeros stays as it is."""
+    lengths = np.sqrt(np.einsum("...i,...i->...", vectors, vectors, dtype=np.float64))[..., None]
+    return np.asarray(vectors / np.maximum(lengths, TINY).astype(vectors.dtype))
+
+
+def mean(rows: Rows, read: Read) -> Array:
+    return np.asarray(sum(read(block).sum(axis=0, dtype=np.float64) for block in rows.blocks()) / len(rows))
+
+
+@dataclass(frozen=True)
+class ClassMeans:
+    classes: Array  # those that have an image, in order
+    counts: Array
+    means: Array
+
+    def of(self, labels: Array) -> Array:
+        return self.means[np.searchsorted(self.classes, labels)]
+
+
+def class_means(rows: Rows, read: Read) -> ClassMeans:
+    classes, counts = np.unique(rows.labels, return_counts=True)
+    sums = np.zeros((len(classes), read(rows[:1]).shape[1]))
+    for block in rows.blocks():
+        present, places = np.unique(block.labels, return_inverse=True)
+        membership = (places == np.arange(len(present))[:, None]).astype(np.float32)
+        sums[np.searchsorted(classes, present)] += membership @ read(block)
+    return ClassMeans(classes, counts, (sums / counts[:, None]).astype(np.float32))
+
+
+def second_moment(rows: Rows, read: Read) -> Array:
+    """The mean of x xᵀ."""
+    total = np.zeros((read(rows[:1]).shape[1],) * 2)
+    for block in rows.blocks(512):
+        values = read(block).astype(np.float64)
+        total += values.T @ values
+    return total / len(rows)
+
+
+def percentile(rows: Rows, feature: Feature, share: float) -> Array:
+    """Of all the feature's values together, on at most 1024 images."""
+    return np.asarray(np.quantile(rows.sample(1024).read(feature), share, overwrite_input=True), np.float32)
