@@ -1,0 +1,1 @@
+"""ONNX Runtime and TensorRT behind one small interface, and the loaded detector."""

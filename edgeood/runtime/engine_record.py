@@ -1,0 +1,54 @@
+"""The record beside an engine, which says what it was built from and where it can run."""
+
+import json
+import shlex
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from edgeood.errors import EdgeoodError, explained
+from edgeood.files import sha256
+from edgeood.names import ENGINE_FILE, ENGINE_RECORD_FILE
+from edgeood.runtime.metadata import require_known_version
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class EngineRecord:
+    tensorrt: str
+    gpu: str | None  # None if TensorRT-RTX built it with no GPU present
+    graph_sha256: str
+    engine_sha256: str
+    opt_batch: int
+    max_batch: int
+    metadata: dict[str, str]  # the graph's, so that loading the engine need not parse the graph
+
+    def save(self, folder: Path) -> None:
+        (folder / ENGINE_RECORD_FILE).write_text(json.dumps({"version": VERSION, **asdict(self)}, indent=2) + "\n")
+
+    @classmethod
+    def load(cls, graph: Path) -> "EngineRecord":
+        """The record of the engine beside `graph`, if that engine was built from it."""
+        path, engine = graph.with_name(ENGINE_RECORD_FILE), graph.with_name(ENGINE_FILE)
+        if not (path.is_file() and engine.is_file()):
+            raise EdgeoodError(f"{graph.parent} has no engine that edgeood built.\n{rebuild_advice(graph)}")
+        with explained(f"{path} is damaged", rebuild_advice(graph)):
+            fields = json.loads(path.read_bytes())
+            require_known_version(path, fields.pop("version"), VERSION)
+            record = cls(**fields)
+        if record.graph_sha256 != sha256(graph):
+            raise EdgeoodError(f"{engine} is stale: it was built from an earlier graph.\n{rebuild_advice(graph)}")
+        if record.engine_sha256 != sha256(engine):
+            raise EdgeoodError(f"{engine} is damaged, or was replaced.\n{rebuild_advice(graph)}")
+        return record
+
+    def require_platform(self, graph: Path, tensorrt: str, gpu: str) -> None:
+        if self.tensorrt != tensorrt or self.gpu not in (None, gpu):
+            raise EdgeoodError(
+                f"The engine was built with {self.tensorrt} on {self.gpu or 'no GPU'}, and this is {tensorrt} on {gpu}."
+                f"\n{rebuild_advice(graph)}"
+            )
+
+
+def rebuild_advice(graph: Path) -> str:
+    return f"Run: edgeood build {shlex.quote(str(graph.parent))}"
