@@ -1,0 +1,1 @@
+"""From images to statistics and a threshold, and the artifact that saves them."""

@@ -1,0 +1,66 @@
+"""Appending the score, the verdict and the optional outputs to the network."""
+
+from collections.abc import Collection
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir import Value
+
+from edgeood import names
+from edgeood.arrays import Array
+from edgeood.calibration.artifact import Calibration
+from edgeood.calibration.threshold import alarm_rank
+from edgeood.errors import EdgeoodError
+from edgeood.graph.builder import Builder, prune
+from edgeood.scores.base import Score
+from edgeood.scores.features import ScoreBuilder, input_sum
+
+_KNOTS = 2048
+
+
+def fuse(network: ir.Model, score: Score, calibration: Calibration, outputs: Collection[str]) -> ir.Model:
+    op = ScoreBuilder(network.clone())
+    others = list(op.model.graph.outputs)[1:]
+    for value in others:
+        op.model.graph.outputs.remove(value)
+
+    statistics, description = calibration.statistics, calibration.description
+    value = _fail_closed(op, score.emit(op, statistics), score, calibration)
+    op.output(names.OOD_SCORE, value, 1)
+    op.output(names.IS_OOD, op.Greater(value, description.threshold), 1, ir.DataType.BOOL)
+    if names.P_VALUE in outputs:
+        op.output(names.P_VALUE, _p_value(op, value, calibration.held_out, description.false_alarm_rate), 1)
+    if names.TRAJECTORY in outputs:
+        op.output(names.TRAJECTORY, score.trajectory(op, statistics), len(score.layers))
+    op.model.graph.outputs.extend(others)
+    return prune(op.model)
+
+
+def require_outputs(score: Score, method: str, outputs: Collection[str]) -> None:
+    if names.TRAJECTORY in outputs and not score.layers:
+        raise EdgeoodError(f"{method} looks at one layer, so it has no trajectory. Leave that out of --outputs.")
+
+
+def _fail_closed(op: ScoreBuilder, measures: Value, score: Score, calibration: Calibration) -> Value:
+    """The score, or the worst one if the input or a measure is not finite.
+
+    A comparison does it, since every one with NaN is false. TensorRT 8.5 has no IsInf, and later ones fold x - x to 0.
+    """
+    value = score.combine(op, measures, calibration.statistics)
+    watched = [measures, input_sum(op)]
+    if score.may_hide_nan:
+        watched += op.taken.values()
+    size = op.ReduceL1(op.join([each for each in watched if each is not None]), axes=[1])
+    if score.combines:
+        value = op.Min(value, names.WORST_SCORE)
+    return op.Where(op.Less(size, names.WORST_SCORE), value, names.WORST_SCORE)
+
+
+def _p_value(op: Builder, value: Value, held_out: Array, rate: float) -> Value:
+    """(1 + held-out scores at least as high) / (n + 1). Past 2048 of them it is rounded up by under 1%."""
+    count = len(held_out)
+    ranks = np.arange(1, count + 1) if count <= _KNOTS else np.geomspace(1, count, _KNOTS).round().astype(int)
+    ranks = np.union1d(ranks, [alarm_rank(count, rate)])  # so that is_ood is exactly p <= rate
+    reached = op.float32(op.LessOrEqual(value, held_out[ranks - 1]))
+    higher = op.MatMul(reached, np.diff(ranks, append=count + 1)[:, None].astype(np.float32))
+    return op.Div(op.Add(higher, 1.0), float(count + 1))

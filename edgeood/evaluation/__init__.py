@@ -1,0 +1,1 @@
+"""Metrics, timings and reports."""
