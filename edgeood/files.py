@@ -6,7 +6,7 @@ import signal
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from edgeood.errors import EdgeoodError
@@ -42,6 +42,13 @@ def staged_file(path: Path) -> Iterator[Path]:
         raise EdgeoodError(f"{path} is a folder. Give the name of a file.")
     with staged(path.parent) as scratch:
         yield scratch / path.name
+
+
+def staged_new(folder: Path) -> AbstractContextManager[Path]:
+    """For files that users go on to edit, and which are therefore never replaced."""
+    if folder.is_dir() and any(folder.iterdir()):
+        raise EdgeoodError(f"{folder} is not empty. Remove it, or choose another name.")
+    return staged(folder)
 
 
 def sha256(path: Path) -> str:

@@ -10,3 +10,8 @@ def bar(description: str, total: int | None, done: int = 0) -> Any:
     from tqdm import tqdm
 
     return tqdm(desc=description, total=total, initial=done, unit="image", disable=None, leave=False)
+
+
+def printable(text: object) -> str:
+    """File and class names with control characters and undecodable bytes spelled out."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(text))

@@ -11,7 +11,9 @@ import numpy as np
 from edgeood.arrays import Array
 from edgeood.calibration.threshold import alarm_rank
 from edgeood.errors import EdgeoodError, explained
+from edgeood.graph.anatomy import Anatomy
 from edgeood.graph.precision import Plan
+from edgeood.graph.taps import Tap
 from edgeood.names import WORST_SCORE
 from edgeood.options import GramOptions
 from edgeood.runtime.metadata import Description, require_known_version
@@ -29,7 +31,7 @@ class Calibration:
     fingerprint: str  # of the source's weights
     signature: Array  # the pooled taps for fixed inputs, which tell apart networks that share their weights
     logits_output: str | None
-    user_chose_taps: bool
+    anatomy: Anatomy  # its head and candidates are not saved
     plan: Plan
     gram: GramOptions | None
     statistics: Statistics
@@ -43,7 +45,9 @@ class Calibration:
             "description": asdict(self.description),
             "fingerprint": self.fingerprint,
             "logits_output": self.logits_output,
-            "user_chose_taps": self.user_chose_taps,
+            "taps": [asdict(tap) for tap in self.anatomy.taps],
+            "embedding": asdict(self.anatomy.embedding),
+            "user_chose_taps": self.anatomy.user_chose_taps,
             "plan": asdict(self.plan),
             "gram": self.gram and asdict(self.gram),
         }
@@ -56,13 +60,16 @@ class Calibration:
     def load(cls, path: Path) -> "Calibration":
         with _reading(path), np.load(path, allow_pickle=False) as archive:
             header = _header(archive, path)
+            embedding, *hidden, logits = (
+                Tap(**{**tap, "shape": tuple(tap["shape"])}) for tap in (header["embedding"], *header["taps"])
+            )
             names = [name for name in archive.files if name.startswith(_STATISTIC)]
             return cls(
                 description=Description.from_json(header["description"]),
                 fingerprint=header["fingerprint"],
                 signature=archive["signature"],
                 logits_output=header["logits_output"],
-                user_chose_taps=header["user_chose_taps"],
+                anatomy=Anatomy(tuple(hidden), logits, embedding, None, user_chose_taps=header["user_chose_taps"]),
                 plan=Plan(**header["plan"]),
                 gram=header["gram"] and GramOptions(**header["gram"]),
                 statistics={name.removeprefix(_STATISTIC): archive[name] for name in names},

@@ -57,7 +57,7 @@ class Extractor:
             extracted = Extracted(store, store.records())
             for status, problem in ((UNREADABLE, "unreadable"), (NOT_FINITE, "not finite")):
                 if len(bad := np.flatnonzero(extracted.records["status"] == status)):
-                    names = (data.path(index) or f"row {index}" for index in bad)
+                    names = (data.path(index) or f"row {index}" for index in bad.tolist())
                     log.warning("%d of %d images are %s: %s", len(bad), len(extracted.records), problem, some_of(names))
             yield extracted
 

@@ -170,7 +170,8 @@ class Stream(Dataset):
     def sample(self, spec: InputSpec, count: int) -> Array:
         if self._repeatable and self.count and count > BATCH_SIZE:
             # Loaders are often sorted by class, so their first batches would not do.
-            wanted, seen, rows = spread(self.count, count), 0, []
+            wanted, seen = spread(self.count, count), 0
+            rows: list[Batch] = []
             for part in self._parts:
                 here = wanted[(wanted >= seen) & (wanted < seen + part.count)] - seen
                 rows.extend(part.subset(here).batches(spec))

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from edgeood.arrays import Array
 from edgeood.data.preprocessing import Preprocessing
@@ -28,7 +28,7 @@ def read_pixels(picture: Picture, preprocessing: Preprocessing) -> Array:
             picture = Image.fromarray(picture[..., 0] if picture.shape[2:] == (1,) else picture)
         return _fit(picture, preprocessing, owned=False)
     except Exception as error:  # Pillow's decoders raise many kinds
-        reason = "not an image that Pillow can read" if isinstance(error, Image.UnidentifiedImageError) else error
+        reason = "not an image that Pillow can read" if isinstance(error, UnidentifiedImageError) else error
         raise UnreadableImageError(f"{picture if isinstance(picture, Path) else 'image'}: {reason}") from error
 
 

@@ -1,10 +1,8 @@
 """What scores need to know of a network: its taps, its embedding and its head."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
-
-import numpy as np
 
 from edgeood.errors import EdgeoodError, NotApplicableError
 from edgeood.graph import taps
@@ -16,9 +14,6 @@ from edgeood.graph.network import Network
 from edgeood.graph.probe import shapes
 from edgeood.graph.taps import Tap
 from edgeood.names import LOGITS
-
-# A single logit x stands for the two logits (-x/2, x/2), whose softmax is its sigmoid.
-BINARY = np.array([-0.5, 0.5], np.float32)
 
 
 @dataclass(frozen=True)
@@ -62,26 +57,24 @@ def examine(network: Network, wanted: Sequence[str] | None = None) -> Anatomy:
     head = None
     if linear and feeding == path[ending].start.name and feeding in usable and is_vector(usable[feeding].shape):
         found = [*(tap for tap in found if tap.tensor != feeding), usable[feeding]]
-        head = read_head(network.model, feeding, network.test_inputs)
+        head = read_head(network.model, feeding, network.probe_inputs)
     found = found or [usable[name_of(graph.inputs[0])]]
-    if head is not None and len(head.bias) == 1:
-        head = Head(head.weights * BINARY, head.bias * BINARY)
 
-    found = _named(found, network.modules)
+    found = _named(found, network.modules, usable)
     hidden = found if wanted is None else _look_up(wanted, usable, network.modules)
     return Anatomy(
         hidden=tuple(tap for tap in hidden if tap.tensor != LOGITS),
         logits=usable[LOGITS],
         embedding=found[-1],
         head=head,
-        candidates=tuple(_named(list(cuts.values()), network.modules)),
+        candidates=tuple(_named(list(cuts.values()), network.modules, usable)),
         user_chose_taps=wanted is not None,
     )
 
 
 def _describe_tensors(network: Network) -> dict[str, Tap]:
     """Every tensor that has one row for each image."""
-    one, two = shapes(network.model, [network.test_inputs[:1], network.test_inputs[:2]])
+    one, two = shapes(network.model, [network.probe_inputs[:1], network.probe_inputs[:2]])
     axes = channel_axes(network.model.graph, two)
     tokens = class_tokens(network.model.graph, two, axes)
     described = {}
@@ -93,13 +86,18 @@ def _describe_tensors(network: Network) -> dict[str, Tap]:
     return described
 
 
-def _named(chosen: Sequence[Tap], modules: Mapping[str, str]) -> list[Tap]:
-    """Name each tap after the outermost module that ends in it and holds none of the others."""
+def _named(chosen: Sequence[Tap], modules: Mapping[str, str], taken: Collection[str]) -> list[Tap]:
+    """Name each tap after the outermost module that ends in it and holds none of the others.
+
+    A module that shares its name with a tensor is passed over, so that every name leads back to its tap.
+    """
     tensors = {tap.tensor for tap in chosen}
     ending = {module: tensor for module, tensor in modules.items() if tensor in tensors}
     names: dict[str, str] = {}
     for module, tensor in sorted(ending.items(), key=lambda item: len(item[0])):
-        if all(other == tensor for inner, other in ending.items() if inner.startswith(f"{module}.")):
+        if module not in taken and all(
+            other == tensor for inner, other in ending.items() if inner.startswith(f"{module}.")
+        ):
             names.setdefault(tensor, module)
     return [replace(tap, name=names.get(tap.tensor, tap.tensor)) for tap in chosen]
 
@@ -107,7 +105,7 @@ def _named(chosen: Sequence[Tap], modules: Mapping[str, str]) -> list[Tap]:
 def _look_up(wanted: Sequence[str], usable: Mapping[str, Tap], modules: Mapping[str, str]) -> list[Tap]:
     chosen = {}
     for name in wanted:
-        tensor = modules.get(name, name)
+        tensor = name if name in usable else modules.get(name, name)
         if tensor not in usable:
             close = get_close_matches(name, [*modules, *usable])
             raise EdgeoodError(

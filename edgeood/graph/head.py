@@ -18,6 +18,13 @@ _SQUASHING = frozenset({"Softmax", "LogSoftmax", "Sigmoid", "QLinearSoftmax"})
 _AVERAGING = frozenset({"GlobalAveragePool", "AveragePool", "ReduceMean", "QLinearGlobalAveragePool"})
 _ARITHMETIC = frozenset({"Add", "Sub", "Mul", "Div", "BatchNormalization", "QLinearAdd"})
 
+# A single logit x stands for the two logits (-x/2, x/2), whose softmax is its sigmoid.
+BINARY = np.array([-0.5, 0.5], np.float32)
+
+
+def class_logits(logits: Array) -> Array:
+    return logits * BINARY if logits.shape[-1] == 1 else logits
+
 
 @dataclass(frozen=True)
 class Head:
@@ -88,16 +95,18 @@ def read_head(model: ir.Model, embedding: str, inputs: Array) -> Head | None:
     if node is None or node.op_type not in ("Gemm", "MatMul", "Conv") or node.inputs[1] is None:
         return None
     found = Probe(model, [embedding, name_of(node.inputs[1]), LOGITS])(inputs)
-    features, weights, logits = (found[name].astype(np.float64) for name in (embedding, node.inputs[1].name, LOGITS))
+    features, weights, logits = (
+        found[name].astype(np.float64) for name in (embedding, name_of(node.inputs[1]), LOGITS)
+    )
     features, weights = features.reshape(len(inputs), -1), weights.reshape(len(weights), -1)
-    if node.op_type == "Conv" or node.attributes.get_int("transB", 0):
+    if node.op_type == "Conv" or node.attributes.get_int("transB"):
         weights = weights.T
     if weights.shape != (features.shape[1], logits.shape[1]):
         return None
     bias = (logits - features @ weights).mean(axis=0)
     if relative_difference(features @ weights + bias, logits) > 0.02:
         return None
-    return Head(weights.astype(np.float32), bias.astype(np.float32))
+    return Head(class_logits(weights).astype(np.float32), class_logits(bias).astype(np.float32))
 
 
 def _before_squashing(output: Value, data: Collection[Value]) -> Value:

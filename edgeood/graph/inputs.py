@@ -19,7 +19,8 @@ def take_pixels(
     assert old.shape is not None
     assert old.dtype is not None
     uses, name, old.name = list(old.uses()), name_of(old), f"{PREFIX}replaced"
-    height, width, depth = old.shape[1:] if channels_last else (*old.shape[2:], old.shape[1])
+    sizes = ir.Shape(old.shape[1:]).numpy()
+    height, width, depth = sizes if channels_last else (*sizes[1:], sizes[0])
     dtype = ir.DataType.FLOAT if planar else ir.DataType.UINT8
     pixels = ir.val(name, dtype, [BATCH, depth, height, width] if planar else [BATCH, height, width, depth])
     op.model.graph.inputs.append(pixels)

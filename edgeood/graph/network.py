@@ -16,7 +16,7 @@ from edgeood.graph.builder import BATCH, Builder, name_of, prune, redirect
 from edgeood.graph.head import find_logits
 from edgeood.graph.opset import lower_opset, raise_opset
 from edgeood.graph.pooling import dequantised
-from edgeood.graph.probe import Probe, Shape, relative_difference
+from edgeood.graph.probe import Probe, Shape, probe_inputs, relative_difference
 from edgeood.graph.speed import speed_up
 from edgeood.names import LOGITS, OUTPUTS
 
@@ -32,8 +32,8 @@ class Network:
     """A graph with one input, a free batch axis, and float32 [batch, classes] `logits` as its first output."""
 
     model: ir.Model
-    test_inputs: Array
-    test_logits: Array  # from the model as it came, before any rewriting
+    probe_inputs: Array
+    probe_logits: Array  # from the model as it came, before any rewriting
     reduced: bool  # whether it computes in float16 or integers
     modules: Mapping[str, str] = field(default_factory=dict)  # a module's name, and the tensor that it ends in
 
@@ -43,7 +43,7 @@ class Network:
 
     @property
     def input_shape(self) -> Shape:
-        return self.test_inputs.shape[1:]
+        return self.probe_inputs.shape[1:]
 
     @property
     def tolerance(self) -> float:
@@ -83,7 +83,7 @@ def prepare(
     source = model.graph.inputs[0]
     assert source.dtype is not None
     batch = source.shape[0] if source.shape and isinstance(source.shape[0], int) and source.shape[0] > 0 else 1
-    inputs = probe.test_inputs(shape, np.uint8 if source.dtype == ir.DataType.UINT8 else np.float32)
+    inputs = probe_inputs(shape, np.uint8 if source.dtype == ir.DataType.UINT8 else np.float32)
     filled = [np.repeat(row[None], batch, axis=0).astype(source.dtype.numpy()) for row in inputs]
 
     with explained(_CANNOT_RUN, _CHECK_SIZE):
@@ -118,11 +118,11 @@ def prepare(
 
 def _keeps_logits(network: Network) -> bool:
     try:
-        logits = Probe(network.model)(network.test_inputs)[LOGITS]
+        logits = Probe(network.model)(network.probe_inputs)[LOGITS]
     except Exception:  # ONNX Runtime's errors share no other base class
         return False
-    same_shape = logits.shape == network.test_logits.shape
-    return same_shape and relative_difference(logits, network.test_logits) <= network.tolerance
+    same_shape = logits.shape == network.probe_logits.shape
+    return same_shape and relative_difference(logits, network.probe_logits) <= network.tolerance
 
 
 def _take_float32(model: ir.Model) -> None:

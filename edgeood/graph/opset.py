@@ -22,7 +22,7 @@ def raise_opset(model: ir.Model) -> ir.Model:
     for value in list(model.graph.initializers.values()):
         if (tensor := value.const_value) is not None and tensor.size > 1024:
             aside[name_of(value)] = tensor
-            value.dtype, value.shape = tensor.dtype, ir.Shape(tensor.shape)
+            value.dtype, value.shape = tensor.dtype, ir.Shape(tensor.shape.numpy())
             model.graph.initializers.pop(name_of(value))
             value.const_value = None
             model.graph.inputs.append(value)
@@ -82,7 +82,7 @@ def _lower(op: Builder, node: ir.Node, version: int, shapes: Mapping[str, Shape]
         node.replace_input_with(1, op.constant([shapes[name_of(value)][axis] for value in node.outputs]))
     for name in [name for name in node.attributes if name not in old.attributes]:
         default = new.attributes[name].default_value
-        if not default.name or ir.from_proto(default).value != node.attributes[name].value:
+        if not default.name or ir.serde.deserialize_attribute(default).value != node.attributes[name].value:
             return False
         node.attributes.pop(name)
     later_modes = {"wrap", "half_pixel_symmetric", "max", "min"}

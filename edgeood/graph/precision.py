@@ -128,8 +128,11 @@ def _to_int8(model: ir.Model, proto: onnx.ModelProto, plan: Plan) -> Any:
     if not nodes:
         raise EdgeoodError("No layer of this network survives INT8. Use --precision fp16.")
     for_cpu = plan.target == "cpu"
-    touched = {value.name for node in nodes for value in (*node.inputs, *node.outputs) if value is not None}
-    ranges = {name: tuple(np.float32([bound]) for bound in plan.ranges[name]) for name in touched & plan.ranges.keys()}
+    touched = {name_of(value) for node in nodes for value in (*node.inputs, *node.outputs) if value is not None}
+    ranges = {
+        name: tuple(np.array([bound], np.float32) for bound in plan.ranges[name])
+        for name in touched & plan.ranges.keys()
+    }
     kinds = sorted({node.op_type for node in nodes})
     quantiser = QDQQuantizer(
         proto,

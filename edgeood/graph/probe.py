@@ -51,7 +51,7 @@ def shapes(model: ir.Model, batches: Sequence[Array]) -> list[dict[str, Shape]]:
     return [{name: tuple(found[shape].tolist()) for name, shape in watched.items()} for found in map(probe, batches)]
 
 
-def test_inputs(shape: Shape, dtype: Any, count: int = 3) -> Array:
+def probe_inputs(shape: Shape, dtype: Any, count: int = 3) -> Array:
     """Fixed inputs with structure at several scales. RandomState's stream is the same in every NumPy release."""
     random = np.random.RandomState(0)
     inputs = 0.3 * random.standard_normal((count, *shape))

@@ -8,10 +8,11 @@ from scipy import special
 
 from edgeood.arrays import Array
 from edgeood.graph.builder import Builder, name_of, redirect
+from edgeood.graph.head import class_logits
 from edgeood.graph.probe import Probe
 from edgeood.names import LOGITS
 
-FLOOR = 0.7
+_LEAST_KEPT = 0.7  # of an image's usual largest value
 _STRIDE = 101  # a prime, so that the values sampled fall on all channels and positions
 _VALUES_AN_IMAGE = 2048
 
@@ -68,17 +69,13 @@ def divergence(exact: Array, approximate: Array) -> float:
     return float(np.nan_to_num(np.mean(np.sum(np.exp(p) * (p - q), axis=1)), nan=np.inf))
 
 
-def class_logits(logits: Array) -> Array:
-    return np.hstack([np.zeros_like(logits), logits]) if logits.shape[1] == 1 else logits
-
-
 def _best_range(seen: Array, symmetric: bool) -> list[float]:
     """`seen` has a row an image: its minimum, its maximum, and some of its values."""
     low, high, values = min(float(seen[:, 0].min()), 0.0), max(float(seen[:, 1].max()), 0.0), seen[:, 2:].ravel()
     if symmetric:
         low, high = -max(high, -low), max(high, -low)
     # The sample is too small to see outliers that every image has, and the network may depend on them.
-    floor = float(np.median(np.abs(seen[:, :2]).max(axis=1))) * FLOOR
+    floor = float(np.median(np.abs(seen[:, :2]).max(axis=1))) * _LEAST_KEPT
 
     def clipped(limit: float) -> list[float]:
         return [max(low, -limit), min(high, limit)]

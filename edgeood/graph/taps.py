@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, pairwise
 from math import prod
 
 from onnx_ir import Value
@@ -90,9 +90,7 @@ def _is_dense(segment: Segment, data: Collection[Value]) -> bool:
 def _block_ends(path: Sequence[Segment], residual: Sequence[int]) -> list[int]:
     """Where the pattern of residual branches starts over: after the MLP that follows each attention, say."""
     first = _compute(path[residual[0]])
-    before_repeat = [
-        index for index, after in zip(residual, residual[1:], strict=False) if _compute(path[after]) == first
-    ]
+    before_repeat = [index for index, after in pairwise(residual) if _compute(path[after]) == first]
     return [*before_repeat, residual[-1]]
 
 

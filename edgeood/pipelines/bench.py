@@ -7,7 +7,7 @@ from typing import Any
 
 from edgeood.errors import EdgeoodError
 from edgeood.evaluation.timing import interleave, latency, ratio
-from edgeood.graph.probe import test_inputs
+from edgeood.graph.probe import probe_inputs
 from edgeood.options import StrPath
 from edgeood.pipelines.bundle import bare_network, open_bundle
 from edgeood.progress import log
@@ -28,7 +28,7 @@ def bench(
     results = []
     for size in batch_sizes:
         log.info("Timing batch %d on %s", size, chosen)
-        inputs = test_inputs(description.input.shape, description.input.dtype, size)
+        inputs = probe_inputs(description.input.shape, description.input.dtype, size)
         times: dict[str, list[float]] = {name: [] for name in graphs}
         # Where a session's weights land in memory moves its speed by a percent or two, so several pairs share the time.
         loads = 1 if chosen == "tensorrt" else 4

@@ -9,7 +9,7 @@ import numpy as np
 from edgeood import names
 from edgeood.errors import EdgeoodError
 from edgeood.files import sha256, staged
-from edgeood.graph.probe import relative_difference, test_inputs
+from edgeood.graph.probe import probe_inputs, relative_difference
 from edgeood.options import StrPath
 from edgeood.pipelines.bundle import open_bundle
 from edgeood.progress import log
@@ -62,7 +62,7 @@ def write_engine(
 
 def _compare(graph: Path, plan: bytes, description: Description) -> dict[str, float]:
     """The engine's outputs against the graph's on the CPU. The last input holds a NaN, if its type can."""
-    inputs = test_inputs(description.input.shape, description.input.dtype, 9)
+    inputs = probe_inputs(description.input.shape, description.input.dtype, 9)
     if inputs.dtype.kind == "f":
         inputs[-1].flat[0] = np.nan
     actual, expected = EngineRuntime(plan).run(inputs), OrtRuntime(graph, "cpu").run(inputs)

@@ -9,6 +9,7 @@ from edgeood import names
 from edgeood.graph import io
 from edgeood.graph.builder import with_outputs
 from edgeood.graph.inputs import take_pixels
+from edgeood.progress import printable
 from edgeood.runtime.metadata import Description, model_path
 
 
@@ -41,3 +42,7 @@ def with_pixel_input(
     steps = replace(steps, **raw, channels="rgb" if bgr else steps.channels, channels_last=not planar)  # type: ignore[arg-type]
     spec = replace(description.input, shape=steps.shape, dtype="float32" if planar else "uint8", preprocessing=steps)
     return changed, replace(description, input=spec)
+
+
+def labels_text(description: Description) -> str:
+    return "".join(f"{printable(name)}\n" for name in description.classes.names)

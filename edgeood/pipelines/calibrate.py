@@ -96,7 +96,7 @@ def fit(
         fingerprint=source.fingerprint,
         signature=signature(source, anatomy),
         logits_output=options.logits,
-        user_chose_taps=anatomy.user_chose_taps,
+        anatomy=anatomy,
         plan=plan,
         gram=(gram or GramOptions()) if method == "gram" else None,
         statistics=statistics,
@@ -112,7 +112,10 @@ def restore(
     """Rebuild the network that a saved calibration was made on, and refuse any other."""
     saved = Calibration.load(path)
     described = saved.description
-    asked = {"--method": (settings.method, described.method), "--precision": (settings.precision, described.precision)}
+    asked: dict[str, tuple[str | None, str | None]] = {
+        "--method": (settings.method, described.method),
+        "--precision": (settings.precision, described.precision),
+    }
     asked |= {"--target": (settings.target, saved.plan.target or settings.target)}
     conflicts = [f"{flag} {made}" for flag, (wanted, made) in asked.items() if wanted not in (None, made)]
     conflicts += ["other Gram options"] if gram not in (None, saved.gram) else []
@@ -133,7 +136,7 @@ def restore(
     if any(each is not None for each in (*given, options.std)) and source.input != described.input:
         _refuse(path, ["other preprocessing"])
     source = replace(source, input=described.input)
-    anatomy = replace(examine(source.network, described.taps), user_chose_taps=saved.user_chose_taps)
+    anatomy = replace(examine(source.network, described.taps), user_chose_taps=saved.anatomy.user_chose_taps)
     if relative_difference(signature(source, anatomy), saved.signature) > source.network.tolerance:
         raise other_network
     tensors = {value.name for node in source.network.model.graph for value in (*node.inputs, *node.outputs) if value}
@@ -150,7 +153,7 @@ def restore(
         expected_false_alarm_rate=expected,
     )
     return Prepared(source, anatomy, saved.plan, convert(source.network.model, saved.plan)), replace(
-        saved, description=described
+        saved, description=described, anatomy=anatomy
     )
 
 

@@ -17,7 +17,7 @@ from edgeood.errors import EdgeoodError, explained, require_choice
 from edgeood.files import staged
 from edgeood.graph import io
 from edgeood.graph.network import REDUCED_TOLERANCE
-from edgeood.graph.probe import Probe, relative_difference, test_inputs
+from edgeood.graph.probe import Probe, probe_inputs, relative_difference
 from edgeood.options import StrPath, split_options
 from edgeood.pipelines.build import require_own_engine, write_engine
 from edgeood.pipelines.bundle import is_bundle_graph, with_pixel_input
@@ -111,9 +111,9 @@ def _check(path: Path, prepared: Prepared, calibration: Calibration, spec: Input
     network, is_converted = prepared.source.network, prepared.plan.precision != "fp32"
     with explained("The exported graph fails the ONNX checker, so nothing was written"):
         onnx.checker.check_model(path, full_check=True)
-    inputs, expected = network.test_inputs, network.test_logits
+    inputs, expected = network.probe_inputs, network.probe_logits
     if spec != prepared.source.input:
-        inputs = test_inputs(spec.shape, np.uint8)
+        inputs = probe_inputs(spec.shape, np.uint8)
         expected = Probe(prepared.model, optimise=True)(_normalised(inputs, prepared.source.input))[names.LOGITS]
     elif is_converted:
         expected = Probe(prepared.model, optimise=True)(inputs)[names.LOGITS]  # its distance from float32 was judged

@@ -52,7 +52,7 @@ def prepare(model: Any, data: Dataset, options: ModelOptions, settings: Calibrat
 def signature(source: Source, anatomy: Anatomy) -> Array:
     """The pooled taps of the unconverted network for one fixed input."""
     model, _ = tapped(source.network.model, pooled_features(anatomy))
-    return np.hstack([each[0] for each in Probe(model)(source.network.test_inputs[:1]).values()])
+    return np.hstack([each[0] for each in Probe(model)(source.network.probe_inputs[:1]).values()])
 
 
 def _plan(source: Source, data: Dataset, settings: CalibrationOptions) -> Plan:

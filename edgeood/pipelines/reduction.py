@@ -11,6 +11,7 @@ from edgeood.errors import EdgeoodError
 from edgeood.graph import ranges
 from edgeood.graph.builder import name_of
 from edgeood.graph.flow import data_values
+from edgeood.graph.head import class_logits
 from edgeood.graph.network import Network
 from edgeood.graph.precision import Plan, convert, quantised_nodes, quantised_tensors
 from edgeood.graph.probe import Probe, shapes
@@ -27,7 +28,7 @@ def plan_precision(network: Network, precision: str, target: str | None, samples
     exact = _logits(network.model, samples)
     for plan in (_float16_plans if precision == "fp16" else _int8_plans)(network, target, samples):
         logits = _logits(convert(network.model, plan), samples)
-        same = ranges.class_logits(logits).argmax(axis=1) == ranges.class_logits(exact).argmax(axis=1)
+        same = class_logits(logits).argmax(axis=1) == class_logits(exact).argmax(axis=1)
         agreement = float(np.mean(same & np.isfinite(logits).all(axis=1)))
         divergence = ranges.divergence(exact, logits)
         log.info(

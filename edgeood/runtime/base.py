@@ -1,10 +1,12 @@
 """The interface of a runtime, and the choice between them."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 from edgeood.arrays import Array
 from edgeood.errors import EdgeoodError, require_choice
 from edgeood.names import RUNTIMES
+from edgeood.runtime import nvidia, ort
 
 
 class Runtime(Protocol):
@@ -16,12 +18,14 @@ class Runtime(Protocol):
 
 def choose_runtime(wanted: str, target: str | None = None) -> str:
     """Settle `auto` on the best runtime present, and refuse one that is not. `target` is that of an integer graph."""
-    from edgeood.runtime import nvidia, ort
-
     require_choice("--runtime", wanted, RUNTIMES)
     if wanted == "tensorrt":
         require_tensorrt_form(target)
-    problems = {"tensorrt": nvidia.tensorrt_problem, "cuda": ort.cuda_problem, "cpu": lambda: None}
+    problems: dict[str, Callable[[], str | None]] = {
+        "tensorrt": nvidia.tensorrt_problem,
+        "cuda": ort.cuda_problem,
+        "cpu": lambda: None,
+    }
     if wanted == "auto":
         return "cpu" if target == "cpu" else next(name for name, problem in problems.items() if problem() is None)
     if (problem := problems[wanted]()) is not None:

@@ -88,7 +88,7 @@ class EngineRuntime:
         device = call("cuMemAlloc", size)
         self._resources.callback(call, "cuMemFree", device)
         self._context.set_tensor_address(name, int(device))
-        host = np.frombuffer((ctypes.c_char * size).from_address(int(pinned)), dtype).reshape(shape)
+        host = np.frombuffer(memoryview((ctypes.c_char * size).from_address(int(pinned))), dtype).reshape(shape)
         return _Buffer(host, device)
 
     def _launch(self, rows: int) -> None:

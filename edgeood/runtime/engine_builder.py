@@ -69,7 +69,7 @@ def build_engine(
 
 
 def _with_integer_verdict(model: ir.Model) -> ir.Model:
-    """DeepStream has no boolean layer type, so an engine's `is_ood` is int32."""
+    """Older DeepStream releases refuse a boolean layer, so an engine's `is_ood` is int32."""
     op = Builder(model.clone())
     outputs = op.model.graph.outputs
     for position, verdict in [(position, value) for position, value in enumerate(outputs) if value.name == IS_OOD]:

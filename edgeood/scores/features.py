@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 from onnx_ir import Value
 
-from edgeood.graph.anatomy import BINARY, Anatomy
+from edgeood.graph.anatomy import Anatomy
 from edgeood.graph.builder import Builder
+from edgeood.graph.head import BINARY
 from edgeood.graph.pooling import pool
 from edgeood.graph.taps import Tap
 from edgeood.names import LOGITS

@@ -8,6 +8,7 @@ import numpy as np
 from onnx_ir import Value
 
 from edgeood.arrays import Array
+from edgeood.graph import io
 from edgeood.graph.builder import Builder
 from edgeood.graph.probe import Probe
 from edgeood.scores.features import Feature, ScoreBuilder
@@ -62,6 +63,7 @@ class StoredGraph:
         op = ScoreBuilder(Builder.empty().model)
         op.model.graph.outputs.append(op.Identity(emit(op)))
         self.features = list(op.taken)
+        self.weight_bytes = io.weight_bytes(op.model)
         self.probe = Probe(op.model, optimise=True)
 
     def __call__(self, rows: Rows) -> Array:

@@ -16,7 +16,7 @@ from edgeood.scores.rows import Rows, StoredGraph
 
 
 class Vim(Score):
-    """α ‖residual‖ - log Σ exp(logits), where the residual is what the embedding's principal subspace leaves out.
+    """alpha ‖residual‖ - log Σ exp(logits), where the residual is what the embedding's principal subspace leaves out.
 
     The subspace has 1000 dimensions for an embedding of over 1500, 512 from 768 on, and else half of them. It gets at
     most one for every four images, since a subspace that holds every calibration image leaves no residual to scale by.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -32,7 +33,7 @@ def read(path: Path) -> State:
         return {key: value for key, value in state.items() if isinstance(value, torch.Tensor)}
 
 
-def restore(create: Callable[..., torch.nn.Module], path: Path) -> torch.nn.Module:
+def restore(create: Callable[..., torch.nn.Module], path: Path) -> Any:
     """Build the architecture with as many classes as the checkpoint has, and load it."""
     module = create()
     own, state = module.state_dict(), _unwrapped(read(path), module)

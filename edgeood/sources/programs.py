@@ -23,8 +23,10 @@ _PLAIN_MEMBER = re.compile(
     r"archive_format|archive_version|byteorder|\.data/\w+|models/model\.json|data/sample_inputs/model\.pt"
     r"|data/weights/(weight_\d+|model_weights_config\.json)|data/constants/(tensor_\d+|model_constants_config\.json)"
 )
-_OPERATOR = re.compile(r"torch\.ops\.(aten|prims)\.(?!from_file|save)\w+\.\w+|_operator\.(add|sub|mul|floordiv|truediv"
-                       r"|mod|neg|pow|eq|ne|le|lt|ge|gt|and_|or_|getitem)|torch\.sym_\w+|math\.(trunc|floor|ceil)")  # fmt: skip
+_OPERATOR = re.compile(
+    r"torch\.ops\.(aten|prims)\.(?!from_file|save)\w+\.\w+|torch\.sym_\w+|math\.(trunc|floor|ceil)"
+    r"|_operator\.(add|sub|mul|floordiv|truediv|mod|neg|pow|eq|ne|le|lt|ge|gt|and_|or_|getitem)"
+)
 _FORMULAS = frozenset({"Symbol", "Integer", "Add", "Mul", "Pow", "FloorDiv", "CleanDiv", "Mod", "PythonMod", "Max"})
 _FORMULAS |= {"Min", "Equality", "Unequality", "GreaterThan", "LessThan", "StrictGreaterThan", "StrictLessThan"}
 _NAME_KEYS = frozenset({"name", "as_name", "fqn", "parameter_name", "buffer_name", "tensor_constant_name"})

@@ -60,7 +60,7 @@ def load_source(
     own = saved_classes or opened.classes
     has_names = bool(given or own)
     network = prepare(tidy(graph), spec.shape, logits=options.logits, has_class_names=has_names, modules=modules)
-    classes = _classes(given, own, max(network.test_logits.shape[1], 2))
+    classes = _classes(given, own, max(network.probe_logits.shape[1], 2))
     return Source(
         _public_name(str(model)) if is_spec else type(model).__name__, network, spec, classes, opened.fingerprint
     )

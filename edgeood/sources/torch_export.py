@@ -14,7 +14,7 @@ import torch
 
 from edgeood.errors import EdgeoodError, explained
 from edgeood.graph.network import TOLERANCE
-from edgeood.graph.probe import Probe, Shape, relative_difference, test_inputs
+from edgeood.graph.probe import Probe, Shape, probe_inputs, relative_difference
 from edgeood.progress import log
 from edgeood.sources.programs import traced_input
 
@@ -35,7 +35,7 @@ class _Flattened(torch.nn.Module):
 def export_module(module: torch.nn.Module, shape: Shape) -> ir.Model:
     log.info("Converting the model to ONNX")
     # A batch of 1 would be traced as a constant.
-    example = torch.from_numpy(test_inputs(shape, np.float32, 2))
+    example = torch.from_numpy(probe_inputs(shape, np.float32, 2))
     with _evaluating(module) as ready, _quiet():
         with explained(f"The model does not run on inputs of shape {list(shape)}", "Check --size."), torch.no_grad():
             outputs = _named_tensors(ready(example))
@@ -53,7 +53,7 @@ def export_module(module: torch.nn.Module, shape: Shape) -> ir.Model:
 def export_program(program: torch.export.ExportedProgram, shape: Shape) -> ir.Model:
     traced = traced_input(program)
     batch = traced.shape[0] if isinstance(traced.shape[0], int) else 2
-    example = torch.from_numpy(test_inputs(shape, np.float32, batch)).to(traced.dtype)
+    example = torch.from_numpy(probe_inputs(shape, np.float32, batch)).to(traced.dtype)
     with _quiet(), explained(_CANNOT_EXPORT, _CURE):
         with torch.no_grad():
             outputs = _named_tensors(program.module()(example))
@@ -61,7 +61,7 @@ def export_program(program: torch.export.ExportedProgram, shape: Shape) -> ir.Mo
 
 
 def _export(model: Any, example: torch.Tensor, outputs: list[str], **options: Any) -> ir.Model:
-    names = {"input_names": ["input"], "output_names": outputs}
+    names: dict[str, Any] = {"input_names": ["input"], "output_names": outputs}
     program = torch.onnx.export(model, (example,), opset_version=_EXPORTER_OPSET, verbose=False, **names, **options)
     assert program is not None
     return program.model

@@ -73,6 +73,7 @@ def _timm(name: str, weights: Path | None) -> _Configured:
 def _torchvision(name: str, weights: Path | None) -> _Configured:
     from torchvision import models
 
+    module: Any
     architecture, _, tag = name.partition(".")
     with explained(
         f"Cannot load torchvision:{name}", "Check the name (resnet50, resnet50.IMAGENET1K_V1) and the network."

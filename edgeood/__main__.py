@@ -1,0 +1,3 @@
+from edgeood.cli.main import main
+
+main()

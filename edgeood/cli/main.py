@@ -1,0 +1,214 @@
+"""The `edgeood` command."""
+
+import errno
+import logging
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from typing import Any
+
+import click
+
+import edgeood
+from edgeood import names
+from edgeood.cli import parsing, printing
+from edgeood.cli.parsing import json_option, option
+from edgeood.cli.predict import print_predictions
+from edgeood.errors import EdgeoodError
+from edgeood.progress import log, printable
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        click.echo(prefix + "\n".join(map(printable, record.getMessage().split("\n"))), err=True)
+
+
+class _Group(click.Group):
+    command_class = parsing.Command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        handler, level = _Messages(), log.level
+        log.addHandler(handler)
+        log.setLevel(logging.INFO)
+        log.propagate = False
+        try:
+            return super().invoke(ctx)
+        except EdgeoodError as error:
+            raise click.ClickException("\n".join(map(printable, str(error).split("\n")))) from error
+        except OSError as error:
+            if error.errno == errno.EPIPE:
+                raise
+            is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+            cure = "Free some space where the output, EDGEOOD_CACHE and TMPDIR are." if is_full else "Check the path."
+            raise click.ClickException(f"{error}\n{cure} Earlier results are unchanged.") from error
+        finally:
+            log.removeHandler(handler)
+            log.setLevel(level)
+            log.propagate = True
+
+
+def _call(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    """What other libraries print goes to stderr, so that stdout holds results alone."""
+    with redirect_stdout(sys.stderr):
+        return function(*arguments, **parsing.given(options))
+
+
+@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(edgeood.__version__, prog_name="edgeood")
+def cli() -> None:
+    """Fuse out-of-distribution detection into a classifier's ONNX graph or TensorRT engine.
+
+    MODEL is timm:NAME, torchvision:NAME, hf:NAME, a .onnx or .pt2 file, or package.module:function.
+    """
+
+
+@cli.command()
+@option("-o", "--out", metavar="OUT", help="Keep the exported detector here.")
+@json_option
+def demo(out: str | None, as_json: bool) -> None:
+    """Export, evaluate and time a small digit classifier."""
+    from edgeood.demo.run import demo
+
+    printing.show(_call(demo, out), as_json, printing.demo)
+
+
+@cli.command()
+@click.argument("model")
+@option("--data", metavar="DATA", help="The images that the model is meant for: a folder or a .npy file.")
+@option("-o", "--out", required=True, metavar="OUT", help="The folder to write.")
+@option("--calibration", metavar="FILE", help="A file from `edgeood calibrate`, instead of --data.")
+@parsing.method_option
+@option("--outputs", type=parsing.listed, metavar="A,B", help="More outputs: p_value, trajectory.")
+@option("--input", type=click.Choice(names.INPUTS), help="uint8 takes NHWC RGB frames, and normalises in the graph.")
+@option("--engine", is_flag=True, help="Also build a TensorRT engine.")
+@parsing.model_options
+@parsing.calibration_options
+@json_option
+def export(model: str, data: str | None, out: str, as_json: bool, **options: Any) -> None:
+    """Write one graph with logits, an OOD score and a verdict."""
+    result = _call(edgeood.export, model, data, out, **options)
+    printing.show(result, as_json, lambda _: printing.detector(result) + printing.next_step("predict", out, "IMAGES"))
+
+
+@cli.command()
+@click.argument("model")
+@option(
+    "--data", required=True, metavar="DATA", help="The images that the model is meant for: a folder or a .npy file."
+)
+@option("-o", "--out", required=True, metavar="FILE", help="The file to write.")
+@parsing.method_option
+@parsing.model_options
+@parsing.calibration_options
+@json_option
+def calibrate(model: str, data: str, out: str, as_json: bool, **options: Any) -> None:
+    """Save the statistics, to export later without the images."""
+    result = _call(edgeood.calibrate, model, data, out, **options)
+    weights = ["--weights", options["weights"]] if options["weights"] else []
+    step = printing.next_step("export", model, *weights, "--calibration", out, "-o", "out")
+    printing.show(result, as_json, lambda _: printing.detector(result) + step)
+
+
+@cli.command()
+@click.argument("out")
+@click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
+@parsing.runtime_option
+@json_option
+def predict(out: str, inputs: tuple[str, ...], runtime: str | None, as_json: bool) -> None:
+    """Score images, folders and .npy files.
+
+    Each line has the verdict, the score, the confidence, the label and the path.
+    """
+    if unreadable := print_predictions(_call(edgeood.load, out, runtime=runtime), inputs, as_json):
+        raise EdgeoodError(f"{unreadable} of the images could not be read, and count as flagged. Mend or remove them.")
+
+
+@cli.command()
+@click.argument("model", metavar="MODEL|OUT")
+@parsing.model_options
+@json_option
+def inspect(model: str, as_json: bool, **options: Any) -> None:
+    """List a model's taps, or describe an exported detector."""
+    result = _call(edgeood.inspect, model, **options)
+    printing.show(result, as_json, printing.network if "candidates" in result else printing.detector)
+
+
+@cli.command()
+@click.argument("out")
+@option("--opt-batch", type=int, help="The batch size to tune for. Default: 1.")
+@option("--max-batch", type=int, help="The largest batch. Default: 32.")
+@json_option
+def build(out: str, as_json: bool, **options: Any) -> None:
+    """Build OUT/model.engine for this machine's GPU."""
+    printing.show(_call(edgeood.build, out, **options), as_json, printing.engine)
+
+
+@cli.command()
+@click.argument("out")
+@option("--batch-sizes", type=lambda text: list(map(int, parsing.listed(text))), metavar="A,B", help="Default: 1,4,16.")
+@option("--seconds", type=click.FloatRange(0, 3600), help="Of timing at each size. Default: 5.")
+@parsing.runtime_option
+@json_option
+def bench(out: str, as_json: bool, **options: Any) -> None:
+    """Time the fused graph against the bare network."""
+    printing.show(_call(edgeood.bench, out, **options), as_json, printing.bench)
+
+
+@cli.command()
+@click.argument("out")
+@parsing.test_set_options
+@parsing.report_option
+@parsing.runtime_option
+@json_option
+def evaluate(out: str, inside: str, ood: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Measure how well an exported detector detects."""
+    printing.show(_call(edgeood.evaluate, out, inside, list(ood), **options), as_json, printing.evaluation)
+
+
+@cli.command()
+@click.argument("model")
+@option("--data", required=True, metavar="DATA", help="Calibration images.")
+@parsing.test_set_options
+@option("--methods", type=parsing.listed, metavar="A,B", help="Default: all.")
+@parsing.report_option
+@parsing.model_options
+@parsing.calibration_options
+@json_option
+def compare(model: str, data: str, inside: str, ood: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Rank the methods on your model and images."""
+    printing.show(_call(edgeood.compare, model, data, inside, list(ood), **options), as_json, printing.comparison)
+
+
+@cli.command()
+@click.argument("out")
+@option("-o", "--repository", required=True, metavar="DIR", help="The model repository to add to.")
+@option("--name", help="The model's name in Triton. Default: edgeood.")
+@option("--backend", type=click.Choice(["onnxruntime", "tensorrt"]), help="Default: tensorrt if OUT has an engine.")
+@option("--max-batch", type=int, help="Default: the engine's, or 32.")
+@json_option
+def triton(out: str, repository: str, as_json: bool, **options: Any) -> None:
+    """Write a Triton model repository with dynamic batching."""
+    from edgeood.deploy.triton import write_repository
+
+    result = _call(write_repository, out, repository, **options)
+    printing.show(result, as_json, lambda _: [f"Wrote {result['folder']} for Triton's {result['backend']} backend."])
+
+
+@cli.command()
+@click.argument("out")
+@option("-o", "--folder", required=True, metavar="DIR", help="The folder to write.")
+@json_option
+def deepstream(out: str, folder: str, as_json: bool) -> None:
+    """Write a graph and an nvinfer configuration for DeepStream."""
+    from edgeood.deploy.deepstream import write_deepstream
+
+    result = _call(write_deepstream, out, folder)
+    printing.show(
+        result, as_json, lambda _: [f"Wrote {', '.join(result['files'])}", *printing.next_step("build", folder)]
+    )
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a stopped job tidies up as Ctrl-C does
+    cli()

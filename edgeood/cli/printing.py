@@ -1,0 +1,133 @@
+"""Results as text for people."""
+
+import json
+import shlex
+import textwrap
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import click
+
+from edgeood.errors import some_of
+from edgeood.evaluation import tables
+from edgeood.progress import printable
+
+Result = Mapping[str, Any]
+
+
+def show(result: Result, as_json: bool, text: Callable[[Result], Iterable[str]]) -> None:
+    click.echo(json.dumps(result) if as_json else "\n".join(map(printable, text(result))))
+
+
+def columns(rows: Sequence[Sequence[str]], *, left: int = 1) -> list[str]:
+    """The first `left` columns are set flush left, and the rest flush right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join(cell.ljust(widths[i]) if i < left else cell.rjust(widths[i]) for i, cell in enumerate(row)).rstrip()
+        for row in rows
+    ]
+
+
+def next_step(*words: object) -> list[str]:
+    return ["", f"Next: {shlex.join(['edgeood', *map(str, words)])}"]
+
+
+def detector(result: Result) -> list[str]:
+    missing, skipped = result["classes_without_images"], result["skipped_images"]
+    precision = result["precision"] + (f" for {result['target']}" if result["target"] else "")
+    if result["top1_agreement"] is not None:
+        precision += f", top-1 agreement with float32 {result['top1_agreement']:.1%}"
+    rows = {
+        "Model": f"{result['model']}, {precision}",
+        "Input": _input(result["input"]),
+        "Method": result["method"],
+        "Taps": ", ".join(result["taps"]),
+        "Images": f"{result['images']:,}" + (f", and {skipped:,} skipped" if skipped else ""),
+        "Labels": result["labels"],
+        "Classes": f"{result['classes_covered']} of {result['classes']} covered"
+        + (f"; no image of {some_of(missing, 3)}" if missing else ""),
+        "Threshold": f"{result['threshold']:.5g}",
+        "False alarms": f"{result['expected_false_alarm_rate']:.2%} expected",
+        "Runtime": result.get("runtime"),
+        "Outputs": ", ".join(f"{name} {shape}".replace("'", "") for name, shape in result.get("outputs", {}).items()),
+        "Engine": result.get("engine") and _engine(result["engine"]),
+        "Files": ", ".join(result.get("files", ())),
+    }
+    return columns([(name, value) for name, value in rows.items() if value], left=2)
+
+
+def network(result: Result) -> list[str]:
+    rows = [
+        ["*" if tap["chosen"] else "", tap["name"], tap["tensor"], str(tap["shape"]), tap["pooling"]]
+        for tap in result["candidates"]
+    ]
+    return [
+        f"{result['model']}: {result['classes']} classes, opset {result['opset']}",
+        f"Input: {_input(result['input'])}",
+        "",
+        *columns([["", "Candidate", "Tensor", "Shape", "Pooling"], *rows], left=5),
+        "",
+        "* marks the taps chosen. --taps takes other modules or tensors.",
+    ]
+
+
+def engine(result: Result) -> list[str]:
+    return [f"Engine: {_engine(result)}", f"Files: {', '.join(result['files'])}"]
+
+
+def bench(result: Result) -> list[str]:
+    rows = [["Graph", "Batch", "Median ms", "p95 ms", "Images/s", "Fused / forward (quartiles)"]]
+    for each in result["results"]:
+        for graph in ("forward", "fused"):
+            times = [f"{each[graph][name]:.2f}" for name in ("median_ms", "p95_ms")]
+            ratio = "{median:.3f} ({low:.3f}-{high:.3f})".format(**each["ratio"]) if graph == "fused" else ""
+            rows.append([graph, str(each["batch"]), *times, f"{each[graph]['images_per_second']:.1f}", ratio])
+    where = result["runtime"] + (f" ({result['gpu']})" if result["gpu"] else "")
+    return [f"{result['model']}, {result['method']}, {result['precision']}, on {where}", *columns(rows)]
+
+
+def evaluation(result: Result) -> list[str]:
+    heading = f"{result['model']}, {result['method']}, on {result['runtime']}"
+    return [heading, *columns(tables.evaluation_table(result)), *_notes(tables.evaluation_notes(result))]
+
+
+def comparison(result: Result) -> list[str]:
+    table, notes = columns(tables.comparison_table(result)), _notes(tables.comparison_notes(result))
+    return [f"{result['model']}, on {result['runtime']}", *table, *notes, "", f"Next: {result['command']}"]
+
+
+def demo(result: Result) -> list[str]:
+    return [
+        "A small CNN that knows the digits 0 to 6, with a detector fused into it.",
+        "",
+        *detector(result["export"]),
+        "",
+        *evaluation(result["evaluate"]),
+        "",
+        *bench(result["bench"]),
+        "This network is tiny, so the score's fixed cost shows far more than on a real one.",
+    ]
+
+
+def _notes(notes: Sequence[str]) -> list[str]:
+    return ["", *(line for note in notes for line in textwrap.wrap(note, 110))]
+
+
+def _input(spec: Result) -> str:
+    from edgeood.data.preprocessing import Preprocessing
+
+    steps = spec["preprocessing"]
+    how = Preprocessing(**steps).describe() if steps else "preprocessing unknown, so only preprocessed arrays will do"
+    return f"{spec['dtype']} {list(spec['shape'])}; {how}"
+
+
+def _engine(built: Result) -> str:
+    if "problem" in built:
+        return " ".join(built["problem"].split())
+    text = f"{built['tensorrt']} on {built['gpu'] or 'no GPU'}, batch 1 to {built['max_batch']}"
+    if difference := built.get("difference"):
+        return (
+            f"{text}; against the graph, logits differ by {difference['logits']:.1e} of their range, scores by "
+            f"{difference['ood_score']:.1e}, and {difference['same_verdicts']:.0%} of verdicts agree"
+        )
+    return text + ("; built, but not run" if built["gpu"] is None else "")

@@ -1,0 +1,1 @@
+"""A whole run on scikit-learn's digits, with no download and no torch."""

@@ -1,0 +1,1 @@
+"""Files for serving an exported detector with Triton or DeepStream."""

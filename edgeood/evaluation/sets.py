@@ -1,0 +1,55 @@
+"""A set of images after a detector has scored it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from edgeood.arrays import Array
+from edgeood.data.datasets import Dataset
+from edgeood.data.opening import open_data
+from edgeood.errors import EdgeoodError
+from edgeood.progress import log
+
+
+@dataclass(frozen=True)
+class ScoredSet:
+    name: str
+    data: Dataset
+    indices: Array  # in `data`, of the images that could be read
+    scores: Array
+    predicted: Array
+    trajectories: Array | None = None  # of some or all of them
+
+
+def open_sets(inside: Any, ood: Any) -> list[tuple[str, Dataset]]:
+    """The in-distribution set, then the others. `ood` is one set, a list of them, or a dict by name."""
+    several: Sequence[Any] = ood if isinstance(ood, list) else [ood]
+    named = (
+        ood.items()
+        if isinstance(ood, Mapping)
+        else [(_name(each, f"ood {i + 1}"), each) for i, each in enumerate(several)]
+    )
+    if not named:
+        raise EdgeoodError("Give at least one set of out-of-distribution images with --ood.")
+    return [(str(name), open_data(data)) for name, data in [(_name(inside, "in"), inside), *named]]
+
+
+def require_images(name: str, count: int) -> None:
+    if count == 0:
+        raise EdgeoodError(f"No image of {name} could be read. Check the files.")
+
+
+def count_seen(name: str, digests: Array, calibrated: Array) -> int:
+    seen = int(np.isin(digests, calibrated).sum())
+    if seen:
+        log.warning(
+            "%d of the %d images in %s were also calibration images, which skews the figures.", seen, len(digests), name
+        )
+    return seen
+
+
+def _name(data: Any, otherwise: str) -> str:
+    return str(data) if isinstance(data, str | PathLike) else otherwise
