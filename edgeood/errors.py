@@ -1,5 +1,6 @@
 """What users can mend. Any other exception is a bug of edgeood."""
 
+import errno
 import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
@@ -25,8 +26,14 @@ def explained(what: str, cure: str = "") -> Iterator[None]:
     except EdgeoodError:
         raise
     except Exception as error:
+        if is_disk_full(error):
+            raise
         lines = re.sub(r"\x1b\[[0-9;]*m", "", str(error)).strip().splitlines() or [type(error).__name__]
         raise EdgeoodError(f"{what}: {lines[0][:400]}\n{cure}".strip()) from error
+
+
+def is_disk_full(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def require_choice(option: str, value: object, choices: Collection[object]) -> None:

@@ -15,7 +15,7 @@ from edgeood import names
 from edgeood.cli import parsing, printing
 from edgeood.cli.parsing import json_option, option
 from edgeood.cli.predict import print_predictions
-from edgeood.errors import EdgeoodError
+from edgeood.errors import EdgeoodError, is_disk_full
 from edgeood.progress import log, printable
 
 
@@ -40,7 +40,7 @@ class _Group(click.Group):
         except OSError as error:
             if error.errno == errno.EPIPE:
                 raise
-            is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+            is_full = is_disk_full(error)
             cure = "Free some space where the output, EDGEOOD_CACHE and TMPDIR are." if is_full else "Check the path."
             raise click.ClickException(f"{error}\n{cure} Earlier results are unchanged.") from error
         finally:

@@ -33,6 +33,7 @@ class Dataset(ABC):
     count: int | None = None
     group_names: Sequence[str] | None = None  # without names, groups are class indices
     groups_are_indices = True  # whether a named group's number may also be its class index
+    ready_frames = False  # whether uint8 arrays of the network's size skip the resize and crop, as for a uint8 graph
 
     @abstractmethod
     def batches(self, spec: InputSpec, *, start: int = 0, digests: bool = False) -> Iterator[Batch]: ...
@@ -75,7 +76,9 @@ class Indexed(Dataset):
 
     def subset(self, indices: Array) -> "Indexed":
         items = self.items[indices] if isinstance(self.items, np.ndarray) else [self.items[i] for i in indices]
-        return type(self)(items, self.groups[indices], self.group_names)
+        part = type(self)(items, self.groups[indices], self.group_names)
+        part.ready_frames = self.ready_frames
+        return part
 
     def identity(self) -> str | None:
         digest = hashlib.sha256(np.ascontiguousarray(self.groups, np.int64).data)
@@ -83,7 +86,7 @@ class Indexed(Dataset):
             if isinstance(item, str):
                 digest.update(_file_identity(item))
             elif isinstance(item, np.ndarray):
-                digest.update(f"{item.shape}{item.dtype}".encode() + item.tobytes())
+                digest.update(f"{item.shape}{item.dtype}{self.ready_frames}".encode() + item.tobytes())
             else:
                 return None
         return digest.hexdigest()
@@ -93,11 +96,11 @@ class Pictures(Indexed):
     """Paths, PIL images and integer arrays. They are decoded on all cores, one batch ahead of the network."""
 
     def batches(self, spec: InputSpec, *, start: int = 0, digests: bool = False) -> Iterator[Batch]:
-        preprocessing = spec.require_preprocessing()
+        preprocessing, ready = spec.require_preprocessing(), self.ready_frames or spec.dtype == "uint8"
 
         def load(batch: Batch, row: int, item: Any) -> None:
             try:
-                pixels = read_pixels(Path(item) if isinstance(item, str) else item, preprocessing)
+                pixels = read_pixels(Path(item) if isinstance(item, str) else item, preprocessing, ready_frames=ready)
             except UnreadableImageError as error:
                 batch.errors[row] = str(error)
                 return
@@ -165,6 +168,7 @@ class Stream(Dataset):
     def batches(self, spec: InputSpec, *, start: int = 0, digests: bool = False) -> Iterator[Batch]:
         assert start == 0, "a stream has no identity, so nothing of it is ever stored to resume from"
         for part in self._parts:
+            part.ready_frames = self.ready_frames
             yield from part.batches(spec, digests=digests)
 
     def sample(self, spec: InputSpec, count: int) -> Array:

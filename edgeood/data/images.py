@@ -14,9 +14,15 @@ MAX_PIXELS = 120_000_000
 Picture = Path | Image.Image | Array
 
 
-def read_pixels(picture: Picture, preprocessing: Preprocessing) -> Array:
-    """uint8 [height, width, channels] at the network's size. An array of just that size is taken as cropped."""
-    if isinstance(picture, np.ndarray) and picture.shape[:2] == preprocessing.size and picture.dtype == np.uint8:
+def read_pixels(picture: Picture, preprocessing: Preprocessing, *, ready_frames: bool = False) -> Array:
+    """uint8 [height, width, channels] at the network's size. With `ready_frames`, such an array is taken as it is."""
+    is_ready = ready_frames or preprocessing.resize == preprocessing.size
+    if (
+        is_ready
+        and isinstance(picture, np.ndarray)
+        and picture.shape[:2] == preprocessing.size
+        and picture.dtype == np.uint8
+    ):
         frame = picture.reshape(*preprocessing.size, -1)
         if frame.shape[2] == preprocessing.depth:
             return frame
@@ -35,6 +41,8 @@ def read_pixels(picture: Picture, preprocessing: Preprocessing) -> Array:
 def _fit(image: Image.Image, preprocessing: Preprocessing, *, owned: bool) -> Array:
     if image.width * image.height > MAX_PIXELS:
         raise ValueError(f"{image.width}x{image.height} is past the limit of {MAX_PIXELS:,} pixels; scale it down")
+    if owned:
+        _decode_smaller(image, preprocessing)
     image = ImageOps.exif_transpose(image, in_place=owned) or image  # type: ignore[call-overload]
     if image.mode.startswith(("I", "F")):
         image = _to_8_bits(image)
@@ -42,6 +50,15 @@ def _fit(image: Image.Image, preprocessing: Preprocessing, *, owned: bool) -> Ar
         image = image.convert("RGBA")  # Pillow warns if a palette with transparency goes straight to RGB
     mode = "L" if preprocessing.depth == 1 else "RGB"
     return preprocessing.pixels(image if image.mode == mode else image.convert(mode))
+
+
+def _decode_smaller(image: Image.Image, preprocessing: Preprocessing) -> None:
+    """Let a large JPEG decode at a half, a quarter or an eighth, if that leaves 4 times the size to resize from."""
+    for factor in (8, 4, 2):
+        divides = image.width % factor == image.height % factor == 0  # or the picture would shift
+        if divides and min(image.size) >= 4 * factor * max(preprocessing.resize):
+            image.draft(None, (image.width // factor, image.height // factor))
+            return
 
 
 def _to_8_bits(image: Image.Image) -> Image.Image:

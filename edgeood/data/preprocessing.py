@@ -56,11 +56,13 @@ class Preprocessing:
         """The resized and cropped image as uint8 [height, width, channels]."""
         height, width = self._resized(image.height, image.width)
         top, left = self._margin(height - self.size[0]), self._margin(width - self.size[1])
-        down, across = image.height / height, image.width / width
-        # Resizing only the part that survives the crop gives the same pixels, to rounding, for less work.
-        right, bottom = (left + self.size[1]) * across, (top + self.size[0]) * down
-        box = (left * across, top * down, min(right, image.width), min(bottom, image.height))
-        resized = image.resize(self.size[::-1], Image.Resampling[self.interpolation.upper()], box)
+        crop = (left, top, left + self.size[1], top + self.size[0])
+        method = Image.Resampling[self.interpolation.upper()]
+        if height * width <= 16 * self.resize[0] * self.resize[1]:
+            resized = image.resize((width, height), method).crop(crop)
+        else:  # a thin strip would grow huge, so only the part that is kept is resized
+            x0, y0, x1, y1 = np.multiply(crop, image.size * 2) / ((width, height) * 2)
+            resized = image.resize(self.size[::-1], method, (x0, y0, x1, y1))
         return np.asarray(resized).reshape(*self.size, self.depth)
 
     def normalise(self, pixels: Array, out: Array) -> None:

@@ -32,6 +32,8 @@ def take_pixels(
     value = op.Add(op.Mul(value, scale.reshape(per_channel)), shift.reshape(per_channel))
     if bgr:
         value = op.Gather(value, [2, 1, 0], axis=3 if channels_last else 1)
-    redirect(uses, value if old.dtype == ir.DataType.FLOAT else op.Cast(op.Round(value), to=old.dtype))
+    # TensorRT allows no uint8 inside a graph, and a network that begins with a cast needs none.
+    takes_floats = old.dtype == ir.DataType.FLOAT or all(node.op_type == "Cast" for node, _ in uses)
+    redirect(uses, value if takes_floats else op.Cast(op.Round(value), to=old.dtype))
     op.model.graph.sort()
     return op.model

@@ -102,7 +102,7 @@ def prepare(
     declare_input(model, shape)
     _take_float32(model)
     _expose_logits(model, scores, shapes[scores], batch)
-    modules = {module: LOGITS if tensor == scores else tensor for module, tensor in modules.items()}
+    modules = {module: LOGITS if tensor == scores else tensor for module, tensor in {scores: scores, **modules}.items()}
     network = Network(prune(model), inputs, expected, reduced, modules)
     if not _keeps_logits(network):
         free_batch(model, {**shapes, LOGITS: (batch, expected.shape[1])}, batch)

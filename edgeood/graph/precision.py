@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import onnx
@@ -43,7 +42,7 @@ def convert(model: ir.Model, plan: Plan) -> ir.Model:
     previous = logging.root.manager.disable
     logging.disable(logging.WARNING)  # the converters write advice to the root logger
     try:
-        converted = ir.from_proto((_to_float16 if plan.precision == "fp16" else _to_int8)(model, proto, plan))
+        converted = _to_float16(proto, plan) if plan.precision == "fp16" else _to_int8(model, proto, plan)
     finally:
         logging.disable(previous)
     converted.graph.sort()  # the float16 converter appends its casts at the end
@@ -101,26 +100,31 @@ def _has_integer_output(node: Node, target: str | None) -> bool:
     return target == "cpu" and node.op_type not in ("MatMul", "Gemm")
 
 
-def _to_float16(model: ir.Model, proto: onnx.ModelProto, plan: Plan) -> Any:
+def _to_float16(proto: onnx.ModelProto, plan: Plan) -> ir.Model:
     from onnxruntime.transformers.float16 import convert_float_to_float16
 
+    # The converter would declare every weight float16, even those that it leaves alone.
+    weights = {tensor.name for tensor in proto.graph.initializer}
+    declared = [each for each in proto.graph.value_info if each.name not in weights]
+    del proto.graph.value_info[:]
+    proto.graph.value_info.extend(declared)
     wide = set(plan.keep_float)
     blocked = [node.name for node in proto.graph.node if not wide.isdisjoint([*node.input, *node.output])]
     converted = convert_float_to_float16(proto, keep_io_types=True, disable_shape_infer=True, node_block_list=blocked)
-    _join_float32_neighbours(converted.graph)
-    return converted
+    result = ir.serde.deserialize_model(converted)
+    # The converter rounds to float16 between any two layers, even those that it was told to leave in float32.
+    for node in list(result.graph):
+        narrow = node.outputs[0]
+        if node.op_type == "Cast" and narrow.dtype == ir.DataType.FLOAT16 and (source := node.inputs[0]) is not None:
+            for reader in narrow.consumers():
+                if reader.op_type == "Cast" and reader.attributes.get_int("to") == ir.DataType.FLOAT:
+                    reader.replace_input_with(0, source)
+            if narrow.name in wide:  # a tap may read it
+                source.name, narrow.name = narrow.name, source.name
+    return result
 
 
-def _join_float32_neighbours(graph: onnx.GraphProto) -> None:
-    """The converter casts to float16 and back between two layers that it leaves in float32, which would overflow."""
-    casts = {node.output[0]: node for node in graph.node if node.op_type == "Cast"}
-    for node in casts.values():
-        before = casts.get(node.input[0])
-        if before is not None and "_output_cast_" in before.input[0] and "_input_cast_" in node.output[0]:
-            node.input[0] = before.input[0]
-
-
-def _to_int8(model: ir.Model, proto: onnx.ModelProto, plan: Plan) -> Any:
+def _to_int8(model: ir.Model, proto: onnx.ModelProto, plan: Plan) -> ir.Model:
     from onnxruntime.quantization import CalibrationMethod, QDQQuantizer, QuantType
     from onnxruntime.quantization.calibrate import TensorsData
 
@@ -153,4 +157,4 @@ def _to_int8(model: ir.Model, proto: onnx.ModelProto, plan: Plan) -> Any:
         },
     )
     quantiser.quantize_model()
-    return quantiser.model.model
+    return ir.serde.deserialize_model(quantiser.model.model)

@@ -51,7 +51,7 @@ def choose(path: Sequence[Segment], cuts: Mapping[str, Tap], data: Collection[Va
     ends = [cuts[name_of(segment.end)] for segment in path]
     maps = [index for index, tap in enumerate(ends) if tap.positions > 1]
     if not maps:
-        return [ends[_after_activation(path, i)] for i in range(len(path) - 1) if _compute(path[i])]
+        return [ends[index - 1] for index in range(1, len(path)) if _compute(path[index])]
     residual = [index for index in maps if _is_residual(path[index], data)]
     dense = [index for index in maps if _is_dense(path[index], data)]
     stages = [list(run) for _, run in groupby(residual, key=lambda i: (ends[i].channels, ends[i].positions))]

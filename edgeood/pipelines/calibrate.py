@@ -120,7 +120,6 @@ def restore(
     conflicts = [f"{flag} {made}" for flag, (wanted, made) in asked.items() if wanted not in (None, made)]
     conflicts += ["other Gram options"] if gram not in (None, saved.gram) else []
     conflicts += ["its own labels"] if settings.labels != "auto" else []
-    conflicts += ["other taps"] if options.taps and {*options.taps} - {"logits"} != {*described.taps[:-1]} else []
     _refuse(path, conflicts)
 
     source = load_source(
@@ -137,6 +136,10 @@ def restore(
         _refuse(path, ["other preprocessing"])
     source = replace(source, input=described.input)
     anatomy = replace(examine(source.network, described.taps), user_chose_taps=saved.anatomy.user_chose_taps)
+    if options.taps and [tap.tensor for tap in examine(source.network, options.taps).taps] != [
+        tap.tensor for tap in anatomy.taps
+    ]:
+        _refuse(path, ["other taps"])
     if relative_difference(signature(source, anatomy), saved.signature) > source.network.tolerance:
         raise other_network
     tensors = {value.name for node in source.network.model.graph for value in (*node.inputs, *node.outputs) if value}

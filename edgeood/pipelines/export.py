@@ -64,6 +64,7 @@ def export(
         runtime = None
         if calibration is None:
             dataset = open_calibration_data(data, settings, gram)
+            dataset.ready_frames = input == "uint8"
             prepared = prepare(model, dataset, model_options, settings)
             method = settings.method or DEFAULT_METHOD
         else:

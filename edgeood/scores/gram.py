@@ -19,6 +19,7 @@ from edgeood.scores.rows import LABEL, Rows
 
 FEWEST_IMAGES = 5  # for a class to have bounds of its own
 MOST_IMAGES = 4096  # that one class's quantiles are taken from
+UNSEEN = 4.0  # usual deviations that each layer adds for a class with no image
 DEAD = 1e-6  # a bound below this share of the usual number counts as zero
 CEILING = 1e9  # on √G against its usual size; far enough to be flagged, near enough to stay finite
 FAR_FROM_EVERY_CLASS = 1000.0  # times the usual deviation
@@ -30,7 +31,7 @@ class Gram(Score):
     Where the definition breaks down:
     - A bound of zero cannot divide, so the layer's mean number at that order does.
     - A class with fewer than 5 images takes the bounds of all images together.
-    - A class with no image does too, and every layer counts one usual deviation more.
+    - A class with no image does too, and every layer counts four usual deviations more.
     - `diff` and `ratio` cannot see an input that is far from all classes alike, so such an input keeps its raw score.
     """
 
@@ -61,7 +62,10 @@ class Gram(Score):
         members = [rows[rows.labels == label].sample(MOST_IMAGES) for label in classes]
         if len(classes) < self.anatomy.classes:
             members.append(rows.sample(MOST_IMAGES))
-        statistics = {"rows": row_of_class(classes, self.anatomy.classes), "unseen": np.ones(self.anatomy.classes)}
+        statistics = {
+            "rows": row_of_class(classes, self.anatomy.classes),
+            "unseen": np.full(self.anatomy.classes, UNSEEN),
+        }
         statistics["unseen"][seen] = 0
         for index, (feature, numbers) in enumerate(zip(self._features, self.numbers, strict=True)):
             unit = _usual_size(rows.sample(MOST_IMAGES), feature, numbers)

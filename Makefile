@@ -1,0 +1,35 @@
+PYTHON ?= python3
+JETPACK_PYTHON ?= python3.10
+
+.PHONY: demo test test-jetpack install-gpu
+
+demo: .venv-demo/ready
+	.venv-demo/bin/edgeood demo
+
+test: .venv/ready
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/pytest -q -n auto --maxprocesses 4
+
+# JetPack 6's set-up: Python 3.10, ONNX Runtime 1.23 and no torch. It tests the built wheel, not the checkout.
+test-jetpack:
+	$(JETPACK_PYTHON) -m venv .venv-jetpack
+	.venv-jetpack/bin/pip install -q ".[test]" "onnxruntime==1.23.*"
+	.venv-jetpack/bin/pytest -q -n auto --maxprocesses 4
+
+# Into the active environment. Both ONNX Runtime wheels own one module, so both go before one comes back.
+install-gpu:
+	$(PYTHON) -m pip install ".[gpu]"
+	$(PYTHON) -m pip uninstall -y onnxruntime onnxruntime-gpu
+	$(PYTHON) -m pip install onnxruntime-gpu
+
+.venv-demo/ready: pyproject.toml
+	$(PYTHON) -m venv .venv-demo
+	.venv-demo/bin/pip install -q -e .
+	touch $@
+
+.venv/ready: pyproject.toml
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install -q -e ".[dev]"
+	touch $@

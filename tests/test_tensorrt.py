@@ -1,0 +1,154 @@
+"""Real engines. TensorRT-RTX builds them with no GPU present; running them takes one."""
+
+import json
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import networks
+import numpy as np
+import onnx_ir as ir
+import pytest
+from networks import HALF, inputs, normalised
+
+import edgeood
+from edgeood.graph.opset import expand_layer_norms
+from edgeood.runtime import nvidia, ort
+from edgeood.runtime.engine_builder import build_engine
+from edgeood.runtime.engine_record import EngineRecord
+from edgeood.scores import METHODS
+
+without_a_gpu = pytest.mark.skipif(nvidia.gpu_problem() is None, reason="this machine has a GPU")
+
+
+@pytest.fixture(scope="module")
+def built(export, cnn, photos):
+    return export(cnn, photos, engine=True, outputs=["p_value", "trajectory"], **HALF)
+
+
+def assert_built(out):
+    record = json.loads((out / "model.engine.json").read_text())
+    assert record["tensorrt"].split()[1] == nvidia.tensorrt().__version__
+    assert b"ood_score" in (out / "model.engine").read_bytes()  # a plan lists its tensors by name
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
+@pytest.mark.parametrize("family", ["cnn", "vit"])
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_builds(export, request, method, family, precision):
+    assert_built(export(request.getfixturevalue(family), inputs(40), method=method, precision=precision, engine=True))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"input": "uint8", "precision": "fp16", "outputs": ["p_value", "trajectory"]},
+        {"method": "cosine"},
+        {"method": "gram", "gram_reduce": "sum", "separate_diagonal": True, "act_norm": 2, "mode": "diff"},
+        {"method": "gram", "max_gram_order": 10, "precision": "fp16", "separate_diagonal": True, "mode": "ratio"},
+    ],
+    ids=str,
+)
+def test_the_options_build_with_many_classes(export, save, options):
+    frames, labels = networks.pictures(150, classes=30)
+    assert_built(export(save(networks.classifier(classes=30)), frames[labels < 25], engine=True, **options, **HALF))
+
+
+def test_the_form_for_tensorrt_8_5_is_equal_and_builds(export, vit):
+    path = export(vit, inputs(20)) / "model.onnx"
+    expanded = expand_layer_norms(ir.load(path))
+    assert not {"LayerNormalization", "IsInf", "Einsum"} & {node.op_type for node in expanded.graph}
+    found, expected = networks.run(ir.to_proto(expanded), inputs(3, seed=1)), networks.run(path, inputs(3, seed=1))
+    np.testing.assert_allclose(found["ood_score"], expected["ood_score"], atol=1e-3)
+    assert b"ood_score" in build_engine(expanded).plan
+
+
+def test_build_takes_a_batch_range_and_survives_a_damaged_timing_cache(bundle, tmp_path, command):
+    out = shutil.copytree(bundle, tmp_path / "out")
+    (out / "model.timing-cache").write_bytes(b"damaged")
+    done = command("build", out, "--opt-batch", 4, "--max-batch", 8, "--json")
+    assert json.loads(done.stdout)["max_batch"] == EngineRecord.load(out / "model.onnx").max_batch == 8
+    assert (out / "model.timing-cache").read_bytes() != b"damaged"
+
+
+def test_the_wrong_int8_form_says_how_to_export_again(export, cnn):
+    with pytest.raises(edgeood.EdgeoodError, match="--precision int8 --target tensorrt"):
+        edgeood.build(export(cnn, inputs(20), precision="int8"))
+
+
+def test_an_operator_that_tensorrt_lacks_is_named_and_nothing_is_written(save, tmp_path):
+    g = networks.Graph(["N", 3, 16, 16])
+    x = networks.cnn_embedding(g)
+    x = g.Mul(x, g.Tanh(g.Unsqueeze(g.Det(g.Reshape(g.Slice(x, [0], [4], [1]), [-1, 2, 2])), [1])))
+    g.Gemm(x, g.normal(24, 5, fan_in=24), name="scores")
+    with pytest.raises(edgeood.EdgeoodError, match=r"(?s)TensorRT cannot read this graph.*Det"):
+        edgeood.export(save(g.model(scores=["N", 5])), inputs(20), tmp_path / "out", engine=True, runtime="cpu")
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_stale_or_foreign_engine_gets_the_command_that_rebuilds_it(built, cnn, tmp_path):
+    out = shutil.copytree(built, tmp_path / "my out")
+    graph, advice = out / "model.onnx", "Run: edgeood build '.*my out'"
+    with pytest.raises(edgeood.EdgeoodError, match=rf"(?s)this is tensorrt 8\.5\.2 on Orin.*{advice}"):
+        EngineRecord.load(graph).require_platform(graph, "tensorrt 8.5.2", "Orin")
+    edgeood.export(cnn, inputs(20), out, runtime="cpu")
+    with pytest.raises(edgeood.EdgeoodError, match=f"(?s)is stale.*{advice}"):
+        EngineRecord.load(graph)
+
+
+def test_an_engine_of_the_users_is_not_replaced(bundle, tmp_path):
+    out = shutil.copytree(bundle, tmp_path / "out")
+    (out / "model.engine").write_bytes(b"mine")
+    with pytest.raises(edgeood.EdgeoodError, match="not built by edgeood"):
+        edgeood.build(out)
+
+
+@without_a_gpu
+@pytest.mark.parametrize("runtime", ["cuda", "tensorrt"])
+def test_asking_for_a_gpu_never_gives_the_cpu(built, cnn, export, runtime):
+    for attempt in (
+        lambda: edgeood.load(built, runtime),
+        lambda: edgeood.bench(built, runtime=runtime),
+        lambda: export(cnn, inputs(20), runtime=runtime),
+    ):
+        with pytest.raises(edgeood.EdgeoodError, match=f"Cannot run on {runtime}"):
+            attempt()
+    assert edgeood.load(built).runtime == "cpu"
+
+
+@without_a_gpu
+def test_a_clash_of_the_two_wheels_is_named_with_its_cure(bundle, tmp_path, monkeypatch):
+    for name in ("onnxruntime-1.23.0.dist-info", "onnxruntime_gpu-1.23.0.dist-info"):
+        (tmp_path / name).mkdir()
+    monkeypatch.setattr(ort.onnxruntime, "__file__", str(tmp_path / "onnxruntime" / "__init__.py"))
+    with pytest.raises(edgeood.EdgeoodError, match=r"(?s)both installed.*pip uninstall -y onnxruntime onnxruntime-gpu"):
+        edgeood.load(bundle, "cuda")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
+@pytest.mark.parametrize("family", ["cnn", "vit"])
+@pytest.mark.parametrize("method", ["blend", "projection", "gram"])
+def test_an_engine_gives_the_graphs_outputs(export, request, method, family, precision):
+    out = export(request.getfixturevalue(family), inputs(200), method=method, precision=precision, engine=True)
+    batch = np.concatenate([inputs(60, seed=1), normalised(networks.strangers(10))])  # past the engine's 32
+    batch[5, 0, 0, 0] = np.nan
+    found, expected = edgeood.load(out, "tensorrt")(batch), edgeood.load(out, "cpu")(batch)
+    tolerance = 2e-3 if precision == "fp32" else 0.15
+    np.testing.assert_allclose(found.ood_score, expected.ood_score, atol=tolerance, rtol=tolerance)
+    assert found.is_ood[5]
+
+
+@pytest.mark.gpu
+def test_an_engine_takes_changing_batch_sizes_from_several_threads(built):
+    engine, graph = edgeood.load(built, "tensorrt"), edgeood.load(built, "cpu")
+    batches = [inputs(size, seed=seed) for seed, size in enumerate([1, 1, 1, 1, 7, 7, 7, 40, 1, 1, 1] * 3)]
+    with ThreadPoolExecutor(3) as pool:
+        for results in (list(map(engine, batches)), pool.map(engine, batches)):
+            for found, batch in zip(results, batches, strict=True):
+                np.testing.assert_allclose(found.logits, graph(batch).logits, atol=1e-3)
+
+
+@pytest.mark.gpu
+def test_calibration_runs_on_tensorrt(detector, cnn):
+    on_gpu, on_cpu = (detector(cnn, inputs(100), runtime=runtime).description for runtime in ("tensorrt", "cpu"))
+    assert on_gpu.threshold == pytest.approx(on_cpu.threshold, abs=0.01)
