@@ -14,6 +14,7 @@ from edgeood.data.opening import open_data
 from edgeood.evaluation.metrics import separation
 from edgeood.options import CalibrationOptions, ModelOptions
 from edgeood.pipelines.preparation import prepare
+from edgeood.scores import make_score
 from edgeood.scores.features import pooled_features
 
 RESNET = "resnet50.tv_in1k"
@@ -105,6 +106,22 @@ def peer_projection(name, model, batches):
     return peer
 
 
+def thousand_class_peer(name, device="cpu"):
+    """The authors' detector for timing. It needs an image of every class, and its speed does not depend on which."""
+    import timm
+    import torch
+
+    model = timm.create_model(name, pretrained=True).eval().to(device)
+    peer = detectors("methods.projection").Projection(model, features_nodes=list(PEER_TAPS[name]))
+    peer.start()
+    peer.update(torch.randn(2, 3, 224, 224, device=device), torch.arange(2))
+    peer.train_features = {layer: parts[0].repeat(500, 1) for layer, parts in peer.train_features.items()}
+    peer.train_targets = torch.arange(1000)
+    peer.end()
+    peer.mus = {layer: means.to(device) for layer, means in peer.mus.items()}
+    return peer
+
+
 def cut_to_classes(model, wordnet_ids):
     """Keep the head's rows for these ImageNet classes. `detectors` needs an image of every class."""
     import timm
@@ -115,3 +132,10 @@ def cut_to_classes(model, wordnet_ids):
     model.reset_classifier(len(kept))
     model.get_classifier().weight.data, model.get_classifier().bias.data = weight, bias
     return model.eval()
+
+
+def trajectories(anatomy, fit, *others):
+    """The scaled trajectories of `projection` for each set of rows, the calibration set first."""
+    score = make_score("projection", anatomy)
+    statistics = score.fit(fit)
+    return [np.concatenate(list(rows.run(lambda op: score.trajectory(op, statistics)))) for rows in (fit, *others)]

@@ -120,7 +120,7 @@ def test_a_stopped_export_leaves_nothing(cnn, tmp_path, stop):
 
 
 def test_help_imports_no_library_but_click():
-    program = "import sys, edgeood.cli.main; sys.exit(', '.join({'numpy', 'PIL', 'onnxruntime'} & sys.modules.keys()) or None)"
+    program = "import sys, edgeood.cli.main; sys.exit(len({'numpy', 'PIL', 'onnxruntime'} & sys.modules.keys()))"
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
 
 

@@ -51,7 +51,7 @@ def test_the_benchmarks_baseline_has_no_taps(bundle, cnn):
 def test_predicting_imports_no_heavy_library(bundle, photos):
     program = (
         "import sys; from edgeood.cli.main import cli; cli(['predict', *sys.argv[1:]], standalone_mode=False);"
-        "sys.exit(', '.join({'torch', 'onnx', 'onnx_ir', 'matplotlib', 'sklearn', 'scipy'} & sys.modules.keys()) or None)"
+        "sys.exit(len({'torch', 'onnx', 'onnx_ir', 'matplotlib', 'sklearn', 'scipy'} & sys.modules.keys()))"
     )
     done = subprocess.run([sys.executable, "-c", program, bundle, photos], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr

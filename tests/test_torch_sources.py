@@ -149,7 +149,8 @@ def test_a_checkpoint_that_does_not_fit_or_holds_objects(tmp_path):
 
 
 def test_a_function_in_the_current_folder(detector, tmp_path, monkeypatch):
-    source = "from torch import nn\ndef build():\n    return nn.Sequential(nn.Conv2d(3, 4, 16), nn.ReLU(), nn.Flatten(), nn.Linear(4, 2))\n"
+    layers = "Conv2d(3, 4, 16), ReLU(), Flatten(), Linear(4, 2)"
+    source = f"from torch.nn import *\ndef build():\n    return Sequential({layers})\n"
     (tmp_path / "my_models.py").write_text(source)
     module = nn.Sequential(nn.Conv2d(3, 4, 16), nn.ReLU(), nn.Flatten(), nn.Linear(4, 2))
     torch.save(module.state_dict(), tmp_path / "weights.pth")

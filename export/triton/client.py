@@ -1,0 +1,35 @@
+"""Send images to a detector that Triton serves."""
+
+import argparse
+
+from tritonclient import grpc
+from tritonclient.utils import np_to_triton_dtype
+
+import edgeood
+from edgeood.data.opening import open_data
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("bundle", help="the exported folder, for its preprocessing and class names")
+    parser.add_argument("model", help="the name given to `edgeood triton`")
+    parser.add_argument("images", nargs="+")
+    parser.add_argument("--server", default="localhost:8001")
+    given = parser.parse_args()
+
+    description = edgeood.load(given.bundle, "cpu").description
+    client = grpc.InferenceServerClient(given.server)
+    input_name = client.get_model_metadata(given.model).inputs[0].name
+    for path in given.images:
+        # One image a request: Triton joins the requests of all clients into batches.
+        batch = open_data([path]).sample(description.input, 1)
+        request = grpc.InferInput(input_name, batch.shape, np_to_triton_dtype(batch.dtype))
+        request.set_data_from_numpy(batch)
+        reply = client.infer(given.model, [request])
+        outputs = {name: reply.as_numpy(name) for name in ("logits", "ood_score", "is_ood")}
+        result = edgeood.Result(outputs, description.classes.names, single=True)
+        print(path, "unfamiliar" if result.is_ood else result.label, f"{result.ood_score:.2f}")
+
+
+if __name__ == "__main__":
+    main()
