@@ -46,3 +46,9 @@ def test_a_stray_prediction_does_not_open_a_class(detector, cnn):
     known = np.concatenate([frames[labels < 4], frames[labels == 4][:1]])
     fresh, fresh_labels = pictures(100, seed=1)
     assert detector(cnn, normalised(known))(normalised(fresh[fresh_labels == 4])).is_ood.all()
+
+
+@pytest.mark.parametrize("family", ["cnn", "vit"])
+def test_its_score_is_about_zero_for_a_usual_image_and_one_at_the_edge(detector, request, family):
+    scores = detector(request.getfixturevalue(family), inputs(1000))(inputs(1000, seed=1)).ood_score
+    assert np.quantile(scores, [0.5, 0.95]) == pytest.approx([0.1, 1.05], abs=0.25)

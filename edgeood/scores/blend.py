@@ -11,28 +11,33 @@ from onnx_ir import Value
 from edgeood.arrays import Array
 from edgeood.graph.anatomy import Anatomy
 from edgeood.scores.base import Score, Statistics
-from edgeood.scores.features import Feature, ScoreBuilder, pooled
-from edgeood.scores.fitting import TINY, class_means, mean, normalised, raw, unit
-from edgeood.scores.nodes import ClassWeights, length
+from edgeood.scores.features import ScoreBuilder, pooled
+from edgeood.scores.fitting import TINY, Read, class_means, mean, normalised, raw, unit
+from edgeood.scores.gaussians import fit_gaussians, nearest_squared
+from edgeood.scores.nodes import ClassWeights, length, unit_length
 from edgeood.scores.rows import Rows
 
 PRIOR_IMAGES = 8  # how many images the classifier's own weights count for in a prototype
 FULL_SUPPORT = 4  # images from which a class is trusted in full
+LEAST_AGREEMENT = 1e-4
+TOKEN_SHRINKAGE = 0.3
 LEVEL = 0.5  # standard deviations above its mean, below which a channel falls short
 
 # Rows are agreement, confidence, shortfall and distance, each standardised. The score is the largest column.
 RECIPES = np.array([[1.0, 1.0, 0.0], [0.0, 1.0, 0.0], [0.0, 1.5, 0.0], [0.0, 0.0, 1.0]])
-RECIPE_WEIGHTS = np.array([1.0, 1.0, 0.5])
+RECIPE_WEIGHTS = np.array([0.8, 1.0, 0.5])
 SUSPICIOUS_WHEN = np.array([-1.0, -1.0, 1.0, 1.0])  # low, low, high, high
 
 
 class Blend(Score):
-    """max(-A, -A - C + 1.5 S, D / 2), each term and each sum scaled to a held-out median of 0 and 95th percentile of 1.
+    """max(-0.8 A, -A - C + 1.5 S, D / 2), with measures and sum scaled to a held-out median of 0 and a 95% point of 1.
 
-    - Agreement A = Σ_y softmax_y support_y cos(embedding, prototype_y) finds near classes.
+    - Agreement A = log Σ_y softmax_y support_y cos(embedding, prototype_y) finds near classes. Without the logarithm,
+      all inputs of classes that have no image would tie at zero.
     - Confidence C is the softmax of the predicted class, times its support.
     - Shortfall S, the root mean square by which the later taps' pooled channels stay below their usual level, finds
-      textures and scenes, which lack the parts that objects have.
+      textures and scenes, which lack the parts that objects have. A class token is signed and so cannot fall short:
+      there S is the log Mahalanobis distance of the middle block's token.
     - Distance D, the same in both directions, finds inputs that are scaled far up.
     """
 
@@ -44,6 +49,8 @@ class Blend(Score):
         self._body = [tap for tap in anatomy.hidden if tap.tensor != anatomy.embedding.tensor] or [anatomy.embedding]
         # Early taps are the dearest to pool, and they added more noise than evidence.
         self._first_used = 0 if anatomy.user_chose_taps else len(self._body) // 2
+        middle = self._body[(len(self._body) - 1) // 2]
+        self._token = None if middle.token is None else pooled(middle)
 
     @property
     def layers(self) -> Sequence[str]:
@@ -52,13 +59,25 @@ class Blend(Score):
     def fit(self, rows: Rows) -> Statistics:
         statistics = self._fit_prototypes(rows)
         for index, tap in enumerate(self._body):
-            statistics[f"{index} mean"], statistics[f"{index} spread"] = _mean_and_spread(rows, pooled(tap))
+            statistics[f"{index} mean"], statistics[f"{index} spread"] = _mean_and_spread(rows, raw(pooled(tap)))
+        if self._token is not None:
+            read = normalised(self._token)
+            _, spread = _mean_and_spread(rows, read)
+            statistics |= fit_gaussians(
+                rows, lambda block: read(block) / spread, "token", by_class=False, least_shrinkage=TOKEN_SHRINKAGE
+            )
+            statistics["token spread"] = spread
         return statistics
 
     def emit(self, op: ScoreBuilder, statistics: Statistics) -> Value:
         gaps = self._gaps(op, statistics, range(self._first_used, len(self._body)))
-        sizes = [op.ReduceL2(op.Relu(gaps), axes=[1]), op.ReduceL2(gaps, axes=[1])]
-        return op.join([*self._agreement_and_confidence(op, statistics), *sizes])
+        if self._token is None:
+            shortfall = op.ReduceL2(op.Relu(gaps), axes=[1])
+        else:
+            token = op.Div(unit_length(op, op.take(self._token)), statistics["token spread"])
+            shortfall = op.Log(op.Max(nearest_squared(op, token, statistics, "token"), TINY))
+        agreement, confidence = self._agreement_and_confidence(op, statistics)
+        return op.join([op.Log(op.Max(agreement, LEAST_AGREEMENT)), confidence, shortfall, op.ReduceL2(gaps, axes=[1])])
 
     def fit_combination(self, measures: Array) -> Statistics:
         suspicion = measures.astype(np.float64) * SUSPICIOUS_WHEN
@@ -70,7 +89,7 @@ class Blend(Score):
         return op.ReduceMax(op.Gemm(measures, statistics["mixing"], statistics["offset"]), axes=[1])
 
     def trajectory(self, op: ScoreBuilder, statistics: Statistics) -> Value:
-        """The shortfall at each hidden tap, then the agreement and the confidence."""
+        """The shortfall at each hidden tap, then the agreement before its logarithm, and the confidence."""
         gaps = (self._gaps(op, statistics, [index]) for index in range(len(self._body)))
         shortfalls = [op.ReduceL2(op.Relu(each), axes=[1]) for each in gaps]
         return op.join([*shortfalls, *self._agreement_and_confidence(op, statistics)])
@@ -116,9 +135,9 @@ def _support(counts: Array) -> Array:
     return np.asarray(np.minimum(1, np.where(counts > 0, counts, unseen) / np.clip(typical / 4, 1, FULL_SUPPORT)))
 
 
-def _mean_and_spread(rows: Rows, feature: Feature) -> tuple[Array, Array]:
-    centre = mean(rows, raw(feature))
-    deviation = np.sqrt(mean(rows, lambda block: np.square(block.read(feature) - centre)))
+def _mean_and_spread(rows: Rows, read: Read) -> tuple[Array, Array]:
+    centre = mean(rows, read)
+    deviation = np.sqrt(mean(rows, lambda block: np.square(read(block) - centre)))
     # A share of the tap's average keeps a nearly constant channel from drowning the others.
     return centre, deviation + 0.1 * deviation.mean() + 1e-6 * np.abs(centre).mean() + TINY
 

@@ -12,7 +12,9 @@ from edgeood.scores.fitting import TINY, Read, class_means, second_moment
 from edgeood.scores.rows import Rows
 
 
-def fit_gaussians(rows: Rows, read: Read, name: str, *, by_class: bool = True) -> Statistics:
+def fit_gaussians(
+    rows: Rows, read: Read, name: str, *, by_class: bool = True, least_shrinkage: float = 1e-6
+) -> Statistics:
     """The covariance is shrunk toward a multiple of the identity, by as much as images are scarce: (D / 2n)².
 
     That keeps a singular covariance invertible, and vanishes with enough data.
@@ -24,7 +26,7 @@ def fit_gaussians(rows: Rows, read: Read, name: str, *, by_class: bool = True) -
     centre = found.counts @ found.means / len(rows)
     # With one image a class nothing varies within classes, and the spread of the means has to set the scale.
     variance = max(np.trace(covariance) / size, 1e-4 * float(found.means.var(axis=0).mean()), TINY)
-    shrinkage = np.clip((size / (2 * rows.total)) ** 2, 1e-6, 0.5)
+    shrinkage = np.clip((size / (2 * rows.total)) ** 2, least_shrinkage, 0.5)
     covariance *= 1 - shrinkage
     covariance.flat[:: size + 1] += shrinkage * variance
     inverse, _ = linalg.lapack.dtrtri(linalg.cholesky(covariance, lower=True, overwrite_a=True), lower=True)
