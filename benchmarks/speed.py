@@ -33,7 +33,7 @@ from PIL import Image
 import edgeood
 from edgeood.calibration.artifact import Calibration
 from edgeood.calibration.extraction import Extractor
-from edgeood.data.datasets import cores
+from edgeood.data.datasets import BATCH_SIZE, cores
 from edgeood.data.folders import find_images
 from edgeood.data.opening import open_data
 from edgeood.evaluation.timing import interleave, ratio
@@ -144,7 +144,7 @@ def folder(given):
         features = pooled_features(Calibration.load(out / "calibration.npz").anatomy)
         extractor = Extractor(network, detector.description.input, "cpu", cache=False)
         for name, images in (("--in", Path(given.inside)), ("12 megapixels", large)):
-            limit = partial(bound, find_images(images), open_graph(network, "cpu"), batch_of(16))
+            limit = partial(bound, find_images(images), open_graph(network, "cpu"), batch_of(BATCH_SIZE))
             calls = {
                 "bound": limit,
                 "predict": partial(detector, images),

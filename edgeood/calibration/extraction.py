@@ -81,7 +81,7 @@ class Extractor:
         run = self.load(wanted)
         logits = next(feature for feature in wanted if feature.key == LOGITS)
         with store.appending(lacking, start) as appender, bar("Running the network", data.count, start) as progress:
-            for batch in data.batches(self._spec, start=start, digests=True):
+            for batch in data.batches(self._spec, start=start, digests=True, overlap=self._runtime != "cpu"):
                 values = run(batch.inputs)
                 records = np.zeros(len(batch.inputs), RECORD)
                 records["group"], records["digest"] = batch.groups, batch.digests

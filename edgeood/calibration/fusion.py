@@ -47,12 +47,10 @@ def _fail_closed(op: ScoreBuilder, measures: Value, score: Score, calibration: C
     A comparison does it, since every one with NaN is false. TensorRT 8.5 has no IsInf, and later ones fold x - x to 0.
     """
     value = score.combine(op, measures, calibration.statistics)
-    watched = [measures, input_sum(op)]
+    watched = [*dict.fromkeys([measures, value]), input_sum(op)]
     if score.may_hide_nan:
         watched += op.taken.values()
     size = op.ReduceL1(op.join([each for each in watched if each is not None]), axes=[1])
-    if score.combines:
-        value = op.Min(value, names.WORST_SCORE)
     return op.Where(op.Less(size, names.WORST_SCORE), value, names.WORST_SCORE)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import chain, islice
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,9 @@ from edgeood.data.images import read_pixels
 from edgeood.data.preprocessing import InputSpec
 from edgeood.errors import EdgeoodError, UnreadableImageError
 
-BATCH_SIZE = 16
+BATCH_SIZE = 8
 NO_GROUP = -1
+_WINDOW_BYTES = 40_000_000  # of inputs decoded in one go
 
 
 @dataclass
@@ -36,7 +38,10 @@ class Dataset(ABC):
     ready_frames = False  # whether uint8 arrays of the network's size skip the resize and crop, as for a uint8 graph
 
     @abstractmethod
-    def batches(self, spec: InputSpec, *, start: int = 0, digests: bool = False) -> Iterator[Batch]: ...
+    def batches(
+        self, spec: InputSpec, *, start: int = 0, digests: bool = False, overlap: bool = False
+    ) -> Iterator[Batch]:
+        """With `overlap`, decoding goes on while the caller works. That suits a GPU, and slows a network on the CPU."""
 
     @abstractmethod
     def sample(self, spec: InputSpec, count: int) -> Array:
@@ -93,9 +98,11 @@ class Indexed(Dataset):
 
 
 class Pictures(Indexed):
-    """Paths, PIL images and integer arrays. They are decoded on all cores, one batch ahead of the network."""
+    """Paths, PIL images and integer arrays. They are decoded on all cores, several batches at a time."""
 
-    def batches(self, spec: InputSpec, *, start: int = 0, digests: bool = False) -> Iterator[Batch]:
+    def batches(
+        self, spec: InputSpec, *, start: int = 0, digests: bool = False, overlap: bool = False
+    ) -> Iterator[Batch]:
         preprocessing, ready = spec.require_preprocessing(), self.ready_frames or spec.dtype == "uint8"
 
         def load(batch: Batch, row: int, item: Any) -> None:
@@ -116,19 +123,21 @@ class Pictures(Indexed):
             load(batch := blank(start), 0, self.items[start])
             yield batch
             return
-        pool = ThreadPoolExecutor(min(cores(), BATCH_SIZE))
+        step = BATCH_SIZE * max(1, min(_WINDOW_BYTES // (4 * prod(spec.shape) * BATCH_SIZE), 8))
+        pool = ThreadPoolExecutor(cores())
+
+        def submit(begin: int) -> tuple[list[Batch], Iterator[None]]:
+            window = [blank(first) for first in range(begin, min(begin + step, self.count), BATCH_SIZE)]
+            places = [(batch, row) for batch in window for row in range(len(batch.inputs))]
+            return window, pool.map(load, *zip(*places, strict=True), self.items[begin : begin + step])
+
         try:
-            waiting = []
-            for first in range(start, self.count + BATCH_SIZE, BATCH_SIZE):
-                if first < self.count:
-                    batch = blank(first)
-                    items = self.items[first : first + BATCH_SIZE]
-                    waiting.append((batch, [pool.submit(load, batch, *entry) for entry in enumerate(items)]))
-                if first > start:
-                    batch, jobs = waiting.pop(0)
-                    for job in jobs:
-                        job.result()
-                    yield batch
+            upcoming = None
+            for begin in range(start, self.count, step):
+                window, jobs = upcoming or submit(begin)
+                list(jobs)
+                upcoming = submit(begin + step) if overlap and begin + step < self.count else None
+                yield from window
         finally:
             pool.shutdown(cancel_futures=True)
 
@@ -140,7 +149,9 @@ class Pictures(Indexed):
 class Inputs(Indexed):
     """A float array that is already preprocessed."""
 
-    def batches(self, spec: InputSpec, *, start: int = 0, digests: bool = False) -> Iterator[Batch]:
+    def batches(
+        self, spec: InputSpec, *, start: int = 0, digests: bool = False, overlap: bool = False
+    ) -> Iterator[Batch]:
         if self.items.shape[1:] != spec.shape or spec.dtype != "float32":
             raise EdgeoodError(
                 f"A float array is taken as already preprocessed, but this one has shape {list(self.items.shape)} and "
@@ -165,11 +176,13 @@ class Stream(Dataset):
         self.count = count
         self.group_names = group_names
 
-    def batches(self, spec: InputSpec, *, start: int = 0, digests: bool = False) -> Iterator[Batch]:
+    def batches(
+        self, spec: InputSpec, *, start: int = 0, digests: bool = False, overlap: bool = False
+    ) -> Iterator[Batch]:
         assert start == 0, "a stream has no identity, so nothing of it is ever stored to resume from"
         for part in self._parts:
             part.ready_frames = self.ready_frames
-            yield from part.batches(spec, digests=digests)
+            yield from part.batches(spec, digests=digests, overlap=overlap)
 
     def sample(self, spec: InputSpec, count: int) -> Array:
         if self._repeatable and self.count and count > BATCH_SIZE:

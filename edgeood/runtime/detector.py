@@ -65,7 +65,7 @@ class Detector:
 
     def batches(self, data: Dataset, *, digests: bool = False) -> Iterator[tuple[Batch, Result]]:
         done = 0
-        for batch in data.batches(self.description.input, digests=digests):
+        for batch in data.batches(self.description.input, digests=digests, overlap=self.runtime != "cpu"):
             outputs = self._run(batch.inputs)
             for name in outputs.keys() & {*_UNREADABLE, names.TRAJECTORY} if batch.errors else ():
                 outputs[name][list(batch.errors)] = _UNREADABLE.get(name, np.nan)

@@ -2,6 +2,7 @@
 
 import onnx_ir as ir
 
+from edgeood.data.datasets import BATCH_SIZE
 from edgeood.graph import io
 from edgeood.progress import log
 from edgeood.runtime.base import Runtime
@@ -10,7 +11,7 @@ from edgeood.runtime.engine_builder import build_engine
 from edgeood.runtime.ort import OrtRuntime
 
 
-def open_graph(model: ir.Model, runtime: str, batch: int = 16) -> Runtime:
+def open_graph(model: ir.Model, runtime: str, batch: int = BATCH_SIZE) -> Runtime:
     """`runtime` is one that `choose_runtime` returned. An engine is tuned for `batch`."""
     if runtime == "tensorrt":
         log.info("Building a temporary TensorRT engine")

@@ -6,7 +6,7 @@ the powers, and the scale comes back afterwards. What is returned is √G, which
 
 from dataclasses import dataclass
 from itertools import pairwise
-from math import prod
+from math import gcd, prod
 
 import numpy as np
 from onnx_ir import Value
@@ -16,7 +16,7 @@ from edgeood.graph.pooling import activations
 from edgeood.graph.taps import Tap
 from edgeood.options import GramOptions
 
-_BLOCK = 256  # rows of a Gram matrix made at once
+_BLOCK = 128  # rows of a Gram matrix made at once
 _SMALLEST_SCALE = 1e-36
 
 
@@ -58,7 +58,7 @@ class GramNumbers:
         orders = self.options.max_gram_order
         top = min((1e37 / prod(self.tap.shape)) ** (1 / (2 * orders)), 1e6)
         sizes = matrix if non_negative else op.Abs(matrix)
-        largest = op.Max(op.ReduceMax(op.ReduceMax(sizes, axes=[2]), axes=[1]), _SMALLEST_SCALE * top)
+        largest = op.Max(op.ReduceMax(op.GlobalMaxPool(sizes), axes=[1]), _SMALLEST_SCALE * top)
         step = op.Div(largest, top)
         scaled = power = op.Div(matrix, step)
 
@@ -110,10 +110,12 @@ class GramNumbers:
             block = op.Abs(block) if signed else block
             if self.separates:
                 block = op.Mul(block, 1 - np.eye(last - first, self.channels - first))
-            maxima = op.ReduceMax(block, axes=[2], keepdims=0)
+            maxima = op.Flatten(op.GlobalMaxPool(block))  # several times as fast as ReduceMax on the CPU
             finished.append(maxima if pending is None else op.Max(maxima, op.Slice(pending, [0], [last - first], [1])))
             if last < self.channels:
-                columns = op.ReduceMax(block, axes=[1], keepdims=0)
+                # In two steps, since ONNX Runtime's kernel is three times as slow on a lone matrix.
+                parts = op.Reshape(block, [0, gcd(last - first, 8), -1, self.channels - first])
+                columns = op.ReduceMax(op.ReduceMax(parts, axes=[2], keepdims=0), axes=[1], keepdims=0)
                 columns = columns if pending is None else op.Max(columns, pending)
                 pending = op.Slice(columns, [last - first], [self.channels], [1])
         return op.Unsqueeze(op.join(finished), axes=[2])
