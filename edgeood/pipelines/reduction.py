@@ -20,7 +20,7 @@ from edgeood.progress import log
 
 SAMPLES = 128
 FLOAT16_LIMIT = 65504 / 4  # leaves room for images that are wilder than the samples
-GOOD_DIVERGENCE = 0.02  # of the softmax; about a point of top-1 on ImageNet
+GOOD_DIVERGENCE = 0.02  # of the softmax, as mean KL
 LEAST_AGREEMENT = 0.85
 
 
@@ -41,7 +41,7 @@ def plan_precision(network: Network, precision: str, target: str | None, samples
         if divergence <= GOOD_DIVERGENCE and agreement >= LEAST_AGREEMENT:
             return replace(plan, agreement=agreement)
     raise EdgeoodError(
-        f"{precision} wrecks this network: at best it agrees with float32 on {agreement:.0%} of the images, with a "
+        f"{precision} wrecks this network: even with its worst layers in float32 it agrees with float32 on {agreement:.0%} of the images, with a "
         f"softmax divergence of {divergence:.2g}.\nUse --precision {'fp16' if precision == 'int8' else 'fp32'}."
     )
 

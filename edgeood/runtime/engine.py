@@ -108,6 +108,9 @@ class EngineRuntime:
 
     def _capture(self) -> None:
         """An engine that cannot be captured still runs, one launch at a time."""
+        can_capture = getattr(self._context, "is_stream_capturable", None)  # only TensorRT-RTX tells beforehand
+        if can_capture is not None and not can_capture(int(self._stream)):
+            return
         call(
             "cuStreamBeginCapture",
             self._stream,

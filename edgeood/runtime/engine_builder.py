@@ -49,6 +49,8 @@ def build_engine(
 
     config = builder.create_builder_config()
     config.clear_flag(trt.BuilderFlag.TF32)  # it would round the score's products to 10 bits
+    if hasattr(trt.BuilderFlag, "REQUIRE_USER_ALLOCATION"):  # without it, TensorRT-RTX cannot be in a CUDA graph
+        config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)
     if weakly_typed:
         _follow_graph_types(trt, network, config, model)
     source = network.get_input(0)

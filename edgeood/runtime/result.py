@@ -73,7 +73,7 @@ class Result:
 
     def __getitem__(self, index: int) -> "Result":
         index = range(len(self))[index]
-        outputs = {name: array[index : index + 1] for name, array in self.outputs.items()}
+        outputs = {name: np.atleast_1d(array)[index : index + 1] for name, array in self.outputs.items()}
         errors = {0: self.errors[index]} if index in self.errors else None
         return Result(outputs, self._class_names, self._paths and [self._paths[index]], errors, single=True)
 
