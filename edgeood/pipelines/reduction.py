@@ -41,8 +41,9 @@ def plan_precision(network: Network, precision: str, target: str | None, samples
         if divergence <= GOOD_DIVERGENCE and agreement >= LEAST_AGREEMENT:
             return replace(plan, agreement=agreement)
     raise EdgeoodError(
-        f"{precision} wrecks this network: even with its worst layers in float32 it agrees with float32 on {agreement:.0%} of the images, with a "
-        f"softmax divergence of {divergence:.2g}.\nUse --precision {'fp16' if precision == 'int8' else 'fp32'}."
+        f"{precision} wrecks this network, even with its worst layers spared: it agrees with float32 on "
+        f"{agreement:.0%} of the images, with a softmax divergence of {divergence:.2g}.\n"
+        f"Use --precision {'fp16' if precision == 'int8' else 'fp32'}."
     )
 
 
