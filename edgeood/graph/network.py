@@ -38,14 +38,6 @@ class Network:
     modules: Mapping[str, str] = field(default_factory=dict)  # a module's name, and the tensor that it ends in
 
     @property
-    def input_name(self) -> str:
-        return name_of(self.model.graph.inputs[0])
-
-    @property
-    def input_shape(self) -> Shape:
-        return self.probe_inputs.shape[1:]
-
-    @property
     def tolerance(self) -> float:
         return REDUCED_TOLERANCE if self.reduced else TOLERANCE
 
