@@ -69,13 +69,13 @@ def test_layers_that_would_overflow_float16_stay_in_float32(export, save):
 
 
 def fragile(layers, robust_layers=0):
-    """Each fragile layer hides its signal under one huge channel, which 8 bits cannot resolve."""
+    """Each fragile layer hides its signal under a huge offset in every channel, which 8 bits cannot resolve."""
     g = Graph(["N", 16])
     x = g.input
     for _ in range(robust_layers):
         x = g.MatMul(x, np.linalg.qr(g.normal(16, 16, fan_in=1))[0])
     for _ in range(layers):
-        x = g.MatMul(g.Add(x, 1e4 * np.eye(16)[0]), np.diag(np.arange(16) > 0).astype(float))
+        x = g.Sub(g.MatMul(g.Add(x, 1e3), np.eye(16)), 1e3)
     g.Gemm(x, g.normal(16, 5, fan_in=2), name="scores")
     return g.model(scores=["N", 5])
 
@@ -85,6 +85,13 @@ def test_a_fragile_layer_is_spared_and_a_wrecked_network_is_refused(export, save
     assert edgeood.load(export(save(fragile(1, 3)), batch, precision="int8")).description.top1_agreement > 0.9
     with pytest.raises(edgeood.EdgeoodError, match="int8 wrecks this network"):
         export(save(fragile(2)), batch, precision="int8")
+
+
+def test_ranges_are_judged_on_images_that_they_were_not_taken_from(export, save):
+    batch = np.random.default_rng(0).standard_normal((100, 16), np.float32)
+    batch[1::2] *= 30  # every image that judges lies far outside those that set the ranges
+    with pytest.raises(edgeood.EdgeoodError, match="int8 wrecks this network"):
+        export(save(fragile(0, 1)), batch, precision="int8")
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])

@@ -1,22 +1,19 @@
 """Reduced precision as part of the graph (casts, Q/DQ), made with ONNX Runtime's converters."""
 
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import onnx
 import onnx_ir as ir
-from onnx_ir import Node
 
 from edgeood.errors import EdgeoodError
 from edgeood.graph import io
-from edgeood.graph.builder import IR_VERSION, OPSET, constant_of, name_of, prune
-from edgeood.graph.flow import data_operands, data_values
-from edgeood.graph.head import last_linear
-
-# Layers without weights that the CPU runs on integers, when integers are what reaches them.
-_FOLLOWERS = frozenset({"Relu", "Clip", "Add", "Concat", "MaxPool", "AveragePool", "GlobalAveragePool"})
+from edgeood.graph.builder import IR_VERSION, OPSET, Builder, constant_of, name_of, prune
+from edgeood.graph.equalising import SUFFIX, equalise
+from edgeood.graph.integer_layers import quantised_nodes
+from edgeood.graph.weights import has_weights, on_integer_grid, set_weights, weights_of
 
 
 @dataclass(frozen=True)
@@ -27,7 +24,14 @@ class Plan:
     target: str | None = None
     keep_float: Sequence[str] = ()  # tensors; the layers that touch them stay in float32
     ranges: Mapping[str, Sequence[float]] = field(default_factory=dict)  # of the tensors to quantise
+    scales: Mapping[str, Sequence[float]] = field(default_factory=dict)  # that even out tensors' channels first
+    taps: Sequence[str] = ()  # tensors that this must leave as they are
     agreement: float | None = None  # top-1, with float32
+
+    @property
+    def tensors(self) -> set[str]:
+        """Those of the float32 network that the plan names."""
+        return {name.removesuffix(SUFFIX) for name in (*self.keep_float, *self.ranges, *self.scales)}
 
 
 def convert(model: ir.Model, plan: Plan) -> ir.Model:
@@ -38,51 +42,15 @@ def convert(model: ir.Model, plan: Plan) -> ir.Model:
         raise EdgeoodError(
             "ONNX Runtime's converters cannot take a model of over 2 GB. Export it with --precision fp32."
         )
-    proto = onnx.shape_inference.infer_shapes(ir.to_proto(model))
     previous = logging.root.manager.disable
     logging.disable(logging.WARNING)  # the converters write advice to the root logger
     try:
-        converted = _to_float16(proto, plan) if plan.precision == "fp16" else _to_int8(model, proto, plan)
+        converted = _to_float16(model, plan) if plan.precision == "fp16" else _to_int8(model, plan)
     finally:
         logging.disable(previous)
     converted.graph.sort()  # the float16 converter appends its casts at the end
     converted.ir_version = IR_VERSION if converted.opset_imports[""] <= OPSET + 1 else converted.ir_version
     return prune(converted)
-
-
-def quantised_nodes(model: ir.Model, target: str | None, keep_float: Collection[str] = ()) -> list[Node]:
-    """Convolutions and products with weights, bar the classifier: it is cheap, and every score reads its input."""
-    data = data_values(model.graph)
-    classifier = last_linear(model.graph.outputs[0], data)
-    chosen = []
-    integers: set[ir.Value] = set()
-    for node in model.graph:
-        sources = data_operands(node, data)
-        if (
-            not sources
-            or node is classifier
-            or any(name in keep_float for name in quantised_tensors(node, target, data))
-        ):
-            continue
-        has_weights = node.op_type in ("Conv", "MatMul", "Gemm") and constant_of(node.inputs[1]) is not None
-        arity = 2 if node.op_type == "Add" else len(sources)
-        follows = node.op_type in _FOLLOWERS and integers.issuperset(sources) and len(sources) == arity
-        if (has_weights or follows) and not node.outputs[0].is_graph_output():
-            chosen.append(node)
-            if _has_integer_output(node, target):
-                integers.add(node.outputs[0])
-    return chosen
-
-
-def quantised_tensors(node: Node, target: str | None, data: Collection[ir.Value]) -> list[str]:
-    """What is rounded if the node is quantised. A ReLU after it is folded in, and takes the output's place."""
-    tensors = data_operands(node, data)
-    if _has_integer_output(node, target):
-        readers = node.outputs[0].consumers()
-        folded = len(readers) == 1 and readers[0].op_type in ("Relu", "Clip")
-        tensors = [] if node.op_type in ("Relu", "Clip") else tensors
-        tensors.append((readers[0] if folded else node).outputs[0])
-    return [name_of(value) for value in tensors]
 
 
 def integer_target(model: ir.Model) -> str | None:
@@ -95,14 +63,10 @@ def integer_target(model: ir.Model) -> str | None:
     return "tensorrt" if is_symmetric and all(node.op_type.endswith("uantizeLinear") for node in nodes) else "cpu"
 
 
-def _has_integer_output(node: Node, target: str | None) -> bool:
-    """TensorRT wants only inputs marked. The CPU's products give floats, and its convolutions must give integers."""
-    return target == "cpu" and node.op_type not in ("MatMul", "Gemm")
-
-
-def _to_float16(proto: onnx.ModelProto, plan: Plan) -> ir.Model:
+def _to_float16(model: ir.Model, plan: Plan) -> ir.Model:
     from onnxruntime.transformers.float16 import convert_float_to_float16
 
+    proto = _typed_proto(model)
     # The converter would declare every weight float16, even those that it leaves alone.
     weights = {tensor.name for tensor in proto.graph.initializer}
     declared = [each for each in proto.graph.value_info if each.name not in weights]
@@ -124,13 +88,20 @@ def _to_float16(proto: onnx.ModelProto, plan: Plan) -> ir.Model:
     return result
 
 
-def _to_int8(model: ir.Model, proto: onnx.ModelProto, plan: Plan) -> ir.Model:
+def _to_int8(model: ir.Model, plan: Plan) -> ir.Model:
     from onnxruntime.quantization import CalibrationMethod, QDQQuantizer, QuantType
     from onnxruntime.quantization.calibrate import TensorsData
 
-    nodes = quantised_nodes(model, plan.target, set(plan.keep_float))
+    # A tensor that stays in float32 gains nothing from a node that evens it out.
+    wanted = {name: scale for name, scale in plan.scales.items() if f"{name}{SUFFIX}" not in plan.keep_float}
+    model = equalise(model, wanted, plan.taps)
+    nodes = quantised_nodes(model, plan.target, {*plan.keep_float, *(plan.scales.keys() - wanted.keys())})
     if not nodes:
         raise EdgeoodError("No layer of this network survives INT8. Use --precision fp16.")
+    op = Builder(model)
+    for node in filter(has_weights, nodes):
+        set_weights(op, node, on_integer_grid(weights_of(node)))
+    prune(model)
     for_cpu = plan.target == "cpu"
     touched = {name_of(value) for node in nodes for value in (*node.inputs, *node.outputs) if value is not None}
     ranges = {
@@ -139,7 +110,7 @@ def _to_int8(model: ir.Model, proto: onnx.ModelProto, plan: Plan) -> ir.Model:
     }
     kinds = sorted({node.op_type for node in nodes})
     quantiser = QDQQuantizer(
-        proto,
+        _typed_proto(model),
         per_channel=True,
         reduce_range=False,
         weight_qType=QuantType.QInt8,
@@ -158,3 +129,7 @@ def _to_int8(model: ir.Model, proto: onnx.ModelProto, plan: Plan) -> ir.Model:
     )
     quantiser.quantize_model()
     return ir.serde.deserialize_model(quantiser.model.model)
+
+
+def _typed_proto(model: ir.Model) -> onnx.ModelProto:
+    return onnx.shape_inference.infer_shapes(ir.to_proto(model))

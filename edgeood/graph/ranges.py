@@ -12,7 +12,7 @@ from edgeood.graph.head import class_logits
 from edgeood.graph.probe import Probe
 from edgeood.names import LOGITS
 
-_LEAST_KEPT = 0.7  # of an image's usual largest value
+_LEAST_KEPT = 0.8  # of the largest value that one image in four reaches
 _STRIDE = 101  # a prime, so that the values sampled fall on all channels and positions
 _VALUES_AN_IMAGE = 2048
 
@@ -29,6 +29,7 @@ def quantisation_ranges(
 ) -> dict[str, list[float]]:
     """For each tensor, the range whose 256 steps give the least squared error. Clipping rare outliers often does."""
     op = Builder(model.clone())
+    lowest = {name: _lowest_that_matters(op.tensors[name]) for name in tensors}
     watched = {}
     for name in tensors:
         flat = op.Reshape(op.tensors[name], [-1])
@@ -43,7 +44,7 @@ def quantisation_ranges(
             seen[name].append(
                 np.concatenate([values[:2], values[2 + index % step :: step][: (len(values) - 2) // step]])
             )
-    return {name: _best_range(np.stack(values), symmetric) for name, values in seen.items()}
+    return {name: _best_range(np.maximum(values, lowest[name]), symmetric) for name, values in seen.items()}
 
 
 def rounding_harm(model: ir.Model, ranges: Mapping[str, Sequence[float]], samples: Array) -> dict[str, float]:
@@ -69,13 +70,18 @@ def divergence(exact: Array, approximate: Array) -> float:
     return float(np.nan_to_num(np.mean(np.sum(np.exp(p) * (p - q), axis=1)), nan=np.inf))
 
 
+def _lowest_that_matters(value: ir.Value) -> float:
+    """Hard-swish is zero below -3, and its inputs often reach ten times as far."""
+    return -3.0 if {node.op_type for node in value.consumers()} == {"HardSwish"} else -np.inf
+
+
 def _best_range(seen: Array, symmetric: bool) -> list[float]:
     """`seen` has a row an image: its minimum, its maximum, and some of its values."""
     low, high, values = min(float(seen[:, 0].min()), 0.0), max(float(seen[:, 1].max()), 0.0), seen[:, 2:].ravel()
     if symmetric:
         low, high = -max(high, -low), max(high, -low)
     # The sample is too small to see outliers that every image has, and the network may depend on them.
-    floor = float(np.median(np.abs(seen[:, :2]).max(axis=1))) * _LEAST_KEPT
+    floor = float(np.quantile(np.abs(seen[:, :2]).max(axis=1), 0.75)) * _LEAST_KEPT
 
     def clipped(limit: float) -> list[float]:
         return [max(low, -limit), min(high, limit)]

@@ -143,7 +143,7 @@ def restore(
     if relative_difference(signature(source, anatomy), saved.signature) > source.network.tolerance:
         raise other_network
     tensors = {value.name for node in source.network.model.graph for value in (*node.inputs, *node.outputs) if value}
-    if lost := {*saved.plan.ranges, *saved.plan.keep_float} - tensors:
+    if lost := saved.plan.tensors - tensors:
         _refuse(path, [f"a graph that had the tensors {some_of(sorted(lost), 3)}"])
 
     rate = settings.false_alarm_rate or described.false_alarm_rate

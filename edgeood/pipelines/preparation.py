@@ -45,7 +45,7 @@ def prepare(model: Any, data: Dataset, options: ModelOptions, settings: Calibrat
     source = load_source(model, options, data.ready_shape())
     anatomy = examine(source.network, options.taps)
     _refuse_raw_pixels(data, source.input)
-    plan = _plan(source, data, settings)
+    plan = _plan(source, anatomy, data, settings)
     return Prepared(source, anatomy, plan, convert(source.network.model, plan))
 
 
@@ -55,7 +55,7 @@ def signature(source: Source, anatomy: Anatomy) -> Array:
     return np.hstack([each[0] for each in Probe(model)(source.network.probe_inputs[:1]).values()])
 
 
-def _plan(source: Source, data: Dataset, settings: CalibrationOptions) -> Plan:
+def _plan(source: Source, anatomy: Anatomy, data: Dataset, settings: CalibrationOptions) -> Plan:
     precision = settings.precision or "fp32"
     if precision == "fp32":
         return Plan()
@@ -65,10 +65,11 @@ def _plan(source: Source, data: Dataset, settings: CalibrationOptions) -> Plan:
         )
     target = (settings.target or "cpu") if precision == "int8" else None
     identity = (io.digest(source.network.model), data.identity()) if settings.cache else (None,)
-    with cache_folder(*identity, source.input, precision, target) as folder:
+    taps = [tap.tensor for tap in (*anatomy.taps, anatomy.embedding)]
+    with cache_folder(*identity, source.input, precision, target, taps) as folder:
         saved = folder / "plan.json"
         if not saved.exists():
-            plan = plan_precision(source.network, precision, target, data.sample(source.input, SAMPLES))
+            plan = plan_precision(source.network, precision, target, taps, data.sample(source.input, SAMPLES))
             with staged_file(saved) as scratch:
                 scratch.write_text(json.dumps(asdict(plan)))
         return Plan(**json.loads(saved.read_text()))

@@ -1,6 +1,6 @@
 """Choosing which layers get reduced precision, and refusing a network that it wrecks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,24 +10,37 @@ from edgeood.arrays import Array
 from edgeood.errors import EdgeoodError
 from edgeood.graph import ranges
 from edgeood.graph.builder import name_of
+from edgeood.graph.equalising import channel_scales, equalise
 from edgeood.graph.flow import data_values
 from edgeood.graph.head import class_logits
+from edgeood.graph.integer_layers import quantised_nodes, quantised_tensors
 from edgeood.graph.network import Network
-from edgeood.graph.precision import Plan, convert, quantised_nodes, quantised_tensors
+from edgeood.graph.precision import Plan, convert
 from edgeood.graph.probe import Probe, shapes
 from edgeood.names import LOGITS
 from edgeood.progress import log
 
-SAMPLES = 128
+SAMPLES = 256
 FLOAT16_LIMIT = 65504 / 4  # leaves room for images that are wilder than the samples
-GOOD_DIVERGENCE = 0.02  # of the softmax, as mean KL
+# Of the softmax, as mean KL: what to stop at, and what to settle for.
+GOOD_DIVERGENCE, MOST_DIVERGENCE = 0.01, 0.02
 LEAST_AGREEMENT = 0.85
+_FEWEST_TO_SPLIT = 64
+_HARM_SAMPLES = 8
 
 
-def plan_precision(network: Network, precision: str, target: str | None, samples: Array) -> Plan:
-    exact = _logits(network.model, samples)
-    for plan in (_float16_plans if precision == "fp16" else _int8_plans)(network, target, samples):
-        logits = _logits(convert(network.model, plan), samples)
+def plan_precision(network: Network, precision: str, target: str | None, taps: Sequence[str], samples: Array) -> Plan:
+    """The plan is judged on other images than it was fitted to, since only those show what its ranges clip."""
+    fitted, judged = (samples[::2], samples[1::2]) if len(samples) >= _FEWEST_TO_SPLIT else (samples, samples)
+    plans = (
+        [_float16_plan(network.model, samples)]
+        if precision == "fp16"
+        else _int8_plans(network.model, target, taps, fitted, judged)
+    )
+    exact = _logits(network.model, judged)
+    tried = []
+    for plan in plans:
+        logits = _logits(convert(network.model, plan), judged)
         same = class_logits(logits).argmax(axis=1) == class_logits(exact).argmax(axis=1)
         agreement = float(np.mean(same & np.isfinite(logits).all(axis=1)))
         divergence = ranges.divergence(exact, logits)
@@ -38,46 +51,55 @@ def plan_precision(network: Network, precision: str, target: str | None, samples
             100 * agreement,
             divergence,
         )
+        tried.append((agreement < LEAST_AGREEMENT, divergence, replace(plan, agreement=agreement)))
         if divergence <= GOOD_DIVERGENCE and agreement >= LEAST_AGREEMENT:
-            return replace(plan, agreement=agreement)
-    raise EdgeoodError(
-        f"{precision} wrecks this network, even with its worst layers spared: it agrees with float32 on "
-        f"{agreement:.0%} of the images, with a softmax divergence of {divergence:.2g}.\n"
-        f"Use --precision {'fp16' if precision == 'int8' else 'fp32'}."
-    )
+            break
+    disagrees, divergence, best = min(tried, key=lambda each: each[:2])
+    if disagrees or divergence > MOST_DIVERGENCE:
+        raise EdgeoodError(
+            f"{precision} wrecks this network, even with its worst layers spared: it agrees with float32 on "
+            f"{best.agreement:.0%} of the images, with a softmax divergence of {divergence:.2g}.\n"
+            f"Use --precision {'fp16' if precision == 'int8' else 'fp32'}."
+        )
+    return best
 
 
-def _float16_plans(network: Network, _: str | None, samples: Array) -> Iterator[Plan]:
+def _float16_plan(model: ir.Model, samples: Array) -> Plan:
     """The CPU runs most float16 layers in float32, so overflow has to be foreseen from the ranges."""
-    (tensors,) = shapes(network.model, [samples[:1]])
-    largest = ranges.largest_magnitudes(network.model, [name for name, shape in tensors.items() if all(shape)], samples)
-    weights = {name: value.const_value for name, value in network.model.graph.initializers.items()}
+    (tensors,) = shapes(model, [samples[:1]])
+    largest = ranges.largest_magnitudes(model, [name for name, shape in tensors.items() if all(shape)], samples)
+    weights = {name: value.const_value for name, value in model.graph.initializers.items()}
     for name, tensor in weights.items():
         if tensor is not None and tensor.dtype == ir.DataType.FLOAT and tensor.size:
             largest[name] = float(np.abs(tensor.numpy()).max())
-    yield Plan("fp16", keep_float=[name for name, size in largest.items() if size > FLOAT16_LIMIT])
+    return Plan("fp16", keep_float=[name for name, size in largest.items() if size > FLOAT16_LIMIT])
 
 
-def _int8_plans(network: Network, target: str | None, samples: Array) -> Iterator[Plan]:
+def _int8_plans(
+    model: ir.Model, target: str | None, taps: Sequence[str], fitted: Array, judged: Array
+) -> Iterator[Plan]:
     """Everything first, then with more and more of the tensors that do the most harm left in float32."""
-    model, data = network.model, data_values(network.model.graph)
-    nodes = quantised_nodes(model, target)
+    if not quantised_nodes(model, target):
+        raise EdgeoodError("This network has no layer to quantise but its classifier. Use --precision fp32.")
+    scales = channel_scales(model, fitted, taps)
+    model = equalise(model, scales, taps)
+    data, nodes = data_values(model.graph), quantised_nodes(model, target)
     touched = [name_of(value) for node in nodes for value in (*node.inputs, *node.outputs) if value in data]
     rounded = dict.fromkeys(name for node in nodes for name in quantised_tensors(node, target, data))
-    if not nodes:
-        raise EdgeoodError("This network has no layer to quantise but its classifier. Use --precision fp32.")
-    found = ranges.quantisation_ranges(model, dict.fromkeys([*touched, *rounded]), samples, symmetric=target != "cpu")
-    yield Plan("int8", target, ranges=found)
+    found = ranges.quantisation_ranges(model, dict.fromkeys([*touched, *rounded]), fitted, symmetric=target != "cpu")
+    whole = Plan("int8", target, ranges=found, scales=scales, taps=taps)
+    yield whole
 
     log.info("Finding the layers that bear INT8 badly")
-    harm = ranges.rounding_harm(model, {name: found[name] for name in rounded}, samples[:: max(1, len(samples) // 8)])
+    few = judged[:: max(1, len(judged) // _HARM_SAMPLES)]
+    harm = ranges.rounding_harm(model, {name: found[name] for name in rounded}, few)
     mildest_first = sorted(harm, key=harm.__getitem__)
     total = np.cumsum([harm[name] for name in mildest_first])
-    budget = min(GOOD_DIVERGENCE, total[-1] / 2)
-    for count in dict.fromkeys(int(np.searchsorted(total, budget / 2**step, side="right")) for step in range(6)):
+    budget = min(2 * GOOD_DIVERGENCE, total[-1] / 2)
+    for count in dict.fromkeys(int(np.searchsorted(total, budget / 2**step, side="right")) for step in range(7)):
         # With most layers in float32 there would be no speed to show for the loss.
         if len(quantised_nodes(model, target, mildest_first[count:])) >= max(1, len(nodes) // 5):
-            yield Plan("int8", target, mildest_first[count:], found)
+            yield replace(whole, keep_float=mildest_first[count:])
 
 
 def _logits(model: ir.Model, samples: Array) -> Array:

@@ -1,0 +1,58 @@
+"""Which layers run on integers, and which tensors that rounds."""
+
+from collections.abc import Collection
+
+import onnx_ir as ir
+from onnx_ir import Node
+
+from edgeood.graph.builder import name_of
+from edgeood.graph.flow import data_operands, data_values
+from edgeood.graph.head import last_linear
+from edgeood.graph.weights import has_weights
+
+# Layers without weights that the CPU runs on integers, when integers are what reaches them.
+_FOLLOWERS = frozenset({"Relu", "Clip", "Add", "Concat", "MaxPool", "AveragePool", "GlobalAveragePool"})
+
+
+def quantised_nodes(model: ir.Model, target: str | None, keep_float: Collection[str] = ()) -> list[Node]:
+    """Convolutions and products with weights, bar the classifier: it is cheap, and every score reads its input."""
+    data = data_values(model.graph)
+    classifier = last_linear(model.graph.outputs[0], data)
+    chosen = []
+    integers: set[ir.Value] = set()
+    for node in model.graph:
+        sources = data_operands(node, data)
+        if (
+            not sources
+            or node is classifier
+            or any(name in keep_float for name in quantised_tensors(node, target, data))
+        ):
+            continue
+        arity = 2 if node.op_type == "Add" else len(sources)
+        follows = node.op_type in _FOLLOWERS and integers.issuperset(sources) and len(sources) == arity
+        if (has_weights(node) or follows) and not node.outputs[0].is_graph_output():
+            chosen.append(node)
+            if _has_integer_output(node, target):
+                integers.add(node.outputs[0])
+    return chosen
+
+
+def quantised_tensors(node: Node, target: str | None, data: Collection[ir.Value]) -> list[str]:
+    """What is rounded if the node is quantised. A ReLU after it is folded in, and takes the output's place."""
+    tensors = data_operands(node, data)
+    if _has_integer_output(node, target):
+        readers = node.outputs[0].consumers()
+        folded = len(readers) == 1 and readers[0].op_type in ("Relu", "Clip")
+        tensors = [] if node.op_type in ("Relu", "Clip") else tensors
+        tensors.append((readers[0] if folded else node).outputs[0])
+    return [name_of(value) for value in tensors]
+
+
+def integer_tensors(model: ir.Model) -> set[ir.Value]:
+    """What comes straight out of a quantised convolution, or out of the layers that runtimes join to one."""
+    return {node.outputs[0] for node in quantised_nodes(model, "cpu") if _has_integer_output(node, "cpu")}
+
+
+def _has_integer_output(node: Node, target: str | None) -> bool:
+    """TensorRT wants only inputs marked. The CPU's products give floats, and its convolutions must give integers."""
+    return target == "cpu" and node.op_type not in ("MatMul", "Gemm")

@@ -1,0 +1,63 @@
+"""The weights of convolutions and matrix products in one layout: [groups, outputs, inputs, kernel]."""
+
+import numpy as np
+from onnx_ir import Node
+
+from edgeood.arrays import Array
+from edgeood.graph.builder import Builder, constant_of
+
+
+def has_weights(node: Node) -> bool:
+    """Whether the node applies constant weights to the channels of its first input."""
+    weights = constant_of(node.inputs[1]) if node.op_type in ("Conv", "MatMul", "Gemm") else None
+    if weights is None or weights.dtype != np.float32 or node.attributes.get_int("transA"):
+        return False
+    return node.op_type == "Conv" or weights.ndim == 2
+
+
+def weights_of(node: Node) -> Array:
+    stored: Array = constant_of(node.inputs[1])
+    weights = stored.T if _is_transposed(node) else stored
+    groups = node.attributes.get_int("group", 1)
+    return weights.reshape(groups, len(weights) // groups, weights.shape[1], -1)
+
+
+def set_weights(op: Builder, node: Node, weights: Array) -> None:
+    """The node gets a constant of its own, since others may share the old one."""
+    shape = constant_of(node.inputs[1]).shape
+    stored = weights.reshape(shape[::-1]).T if _is_transposed(node) else weights.reshape(shape)
+    node.replace_input_with(1, op.constant(stored))
+
+
+def on_integer_grid(weights: Array) -> Array:
+    """The weights rounded to 127 steps either side of zero, each output's own, so that the errors cancel.
+
+    Neighbouring pixels are alike and most activations are positive, so errors of one sign would add up to a bias.
+    Each kernel's errors, and then each output's, are made to sum to under half a step (Guo et al., SQuant, 2022).
+    """
+    step = np.abs(weights).max(axis=(2, 3), keepdims=True) / 127
+    exact = np.divide(weights, step, out=np.zeros_like(weights), where=step > 0)
+    rounded = np.rint(exact)
+    if weights.shape[3] > 1:
+        rounded = _cancel_errors(rounded, exact)
+    rows = (*weights.shape[:2], -1)
+    on_grid: Array = _cancel_errors(rounded.reshape(rows), exact.reshape(rows)).reshape(weights.shape) * step
+    return on_grid
+
+
+def _cancel_errors(rounded: Array, exact: Array) -> Array:
+    """Round the other way those that came closest to it, until the errors along the last axis sum to about zero."""
+    excess = np.rint((rounded - exact).sum(axis=-1, keepdims=True))
+    leaning = (rounded - exact) * np.sign(excess)
+    # The largest weight sets the step that the converter will find, so it stays where it is.
+    leaning[np.abs(exact) > 126.99] = -1
+    # Only a few change, so only they are put in order.
+    count = max(1, int(np.abs(excess).max()))
+    nearest = np.argpartition(-leaning, np.arange(count), axis=-1)[..., :count]
+    chosen = (np.arange(count) < np.abs(excess)) & (np.take_along_axis(leaning, nearest, -1) > 0)
+    np.put_along_axis(rounded, nearest, np.take_along_axis(rounded, nearest, -1) - chosen * np.sign(excess), -1)
+    return rounded
+
+
+def _is_transposed(node: Node) -> bool:
+    return node.op_type != "Conv" and not node.attributes.get_int("transB")
