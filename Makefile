@@ -22,7 +22,7 @@ test-jetpack:
 install-gpu:
 	$(PYTHON) -m pip install ".[gpu]"
 	$(PYTHON) -m pip uninstall -y onnxruntime onnxruntime-gpu
-	$(PYTHON) -m pip install onnxruntime-gpu
+	$(PYTHON) -m pip install "onnxruntime-gpu[cuda,cudnn]"
 
 .venv-demo/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-demo

@@ -124,6 +124,16 @@ def test_a_clash_of_the_two_wheels_is_named_with_its_cure(bundle, tmp_path, monk
         edgeood.load(bundle, "cuda")
 
 
+@without_a_gpu
+@pytest.mark.filterwarnings("ignore:Specified provider")
+def test_a_listed_provider_that_cannot_start_is_passed_over(cnn, tmp_path, monkeypatch):
+    monkeypatch.setattr(ort.onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    monkeypatch.setattr(nvidia, "has_bindings", lambda: False)
+    assert edgeood.export(cnn, inputs(20), tmp_path)["runtime"] == "cpu"
+    with pytest.raises(edgeood.EdgeoodError, match=r"(?s)could not start CUDA.*onnxruntime-gpu\[cuda,cudnn\]"):
+        edgeood.load(tmp_path, "cuda")
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
 @pytest.mark.parametrize("family", ["cnn", "vit"])

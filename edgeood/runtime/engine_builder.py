@@ -83,21 +83,28 @@ def _with_integer_verdict(model: ir.Model) -> ir.Model:
 
 
 def _follow_graph_types(trt: Any, network: Any, config: Any, model: ir.Model) -> None:
-    """TensorRT 8 needs leave to use reduced precision, and would then take it for the score too."""
-    tensors = [value.const_value for value in model.graph.initializers.values() if value.const_value is not None]
+    """TensorRT 8 needs leave to use reduced precision, and would then take it for every layer."""
+    weights = [value.const_value for value in model.graph.initializers.values() if value.const_value is not None]
     if any(node.op_type == "DequantizeLinear" for node in model.graph):
         config.set_flag(trt.BuilderFlag.INT8)
-    if not any(tensor.dtype == ir.DataType.FLOAT16 for tensor in tensors):
+    if not any(tensor.dtype == ir.DataType.FLOAT16 for tensor in weights):
         return
     config.set_flag(trt.BuilderFlag.FP16)
     config.set_flag(trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
-    ours = False
+    wide, is_wide = float32_nodes(model), False
     for layer in (network.get_layer(index) for index in range(network.num_layers)):
-        # The parser's helper layers have no name of ours, but they come in order, and the score comes last.
-        output = layer.get_output(0)
-        ours = layer.name.startswith(PREFIX) or (ours and layer.name.startswith("(Unnamed"))
-        inputs = [layer.get_input(index) for index in range(layer.num_inputs)]
-        is_float = all(each is None or each.dtype == trt.float32 for each in (output, *inputs))
-        if ours and is_float:
+        # The parser's helper layers have no name from the graph, but they come in order.
+        is_wide = layer.name in wide or (is_wide and layer.name.startswith("(Unnamed"))
+        tensors = [layer.get_output(0), *(layer.get_input(index) for index in range(layer.num_inputs))]
+        if is_wide and all(each is None or each.dtype == trt.float32 for each in tensors):
             layer.precision = trt.float32
             layer.set_output_type(0, trt.float32)
+
+
+def float32_nodes(model: ir.Model) -> set[str | None]:
+    """The score's nodes, and those of the network that would overflow float16."""
+    return {
+        node.name
+        for node in model.graph
+        if not any(each is not None and each.dtype == ir.DataType.FLOAT16 for each in (*node.inputs, *node.outputs))
+    }

@@ -1,9 +1,11 @@
 """ONNX Runtime, on the CPU or through CUDA."""
 
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 
 import onnxruntime
+from onnxruntime import datasets
 
 from edgeood.arrays import Array
 from edgeood.errors import EdgeoodError, explained
@@ -11,7 +13,8 @@ from edgeood.progress import log
 from edgeood.runtime import nvidia
 
 _CUDA = "CUDAExecutionProvider"
-_REINSTALL = "pip uninstall -y onnxruntime onnxruntime-gpu && pip install onnxruntime-gpu"
+_INSTALL = 'pip install "onnxruntime-gpu[cuda,cudnn]"'
+_REINSTALL = f"pip uninstall -y onnxruntime onnxruntime-gpu && {_INSTALL}"
 
 
 class OrtRuntime:
@@ -27,8 +30,7 @@ class OrtRuntime:
             self._session = onnxruntime.InferenceSession(path, options, providers=providers, enable_fallback=False)
         if name == "cuda" and _CUDA not in self._session.get_providers():
             raise EdgeoodError(
-                "ONNX Runtime could not start CUDA and fell back to the CPU.\n"
-                "Install the CUDA and cuDNN versions that it names above, or use --runtime cpu."
+                f"ONNX Runtime could not start CUDA; its reason is above.\nFor the libraries, run: {_INSTALL}"
             )
         self.name = name
         self.metadata: Mapping[str, str] = self._session.get_modelmeta().custom_metadata_map
@@ -41,12 +43,23 @@ class OrtRuntime:
 
 def cuda_problem() -> str | None:
     if _CUDA in onnxruntime.get_available_providers():
-        return nvidia.gpu_problem() if nvidia.has_bindings() else None
+        return (nvidia.gpu_problem() if nvidia.has_bindings() else None) or _start_problem()
     if len(_installed_wheels()) < 2:
         return f"this ONNX Runtime has no CUDA support.\nRun: {_REINSTALL}"
     clash = f"onnxruntime and onnxruntime-gpu are both installed, and the first hides the second.\nRun: {_REINSTALL}"
     log.warning("CUDA is not in use: %s", clash)
     return clash
+
+
+@cache
+def _start_problem() -> str | None:
+    """The provider is listed even where its libraries are missing, so only loading a model tells."""
+    try:
+        OrtRuntime(Path(datasets.get_example("sigmoid.onnx")), "cuda")
+    except EdgeoodError as error:
+        log.warning("CUDA is not in use: %s", error)
+        return str(error)
+    return None
 
 
 def _installed_wheels() -> list[str]:
