@@ -21,8 +21,12 @@ def main() -> None:
     client = grpc.InferenceServerClient(given.server)
     input_name = client.get_model_metadata(given.model).inputs[0].name
     for path in given.images:
+        try:
+            batch = open_data([path]).sample(description.input, 1)
+        except edgeood.EdgeoodError:
+            print(path, "unreadable")
+            continue
         # One image a request: Triton joins the requests of all clients into batches.
-        batch = open_data([path]).sample(description.input, 1)
         request = grpc.InferInput(input_name, batch.shape, np_to_triton_dtype(batch.dtype))
         request.set_data_from_numpy(batch)
         reply = client.infer(given.model, [request])
