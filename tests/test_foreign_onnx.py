@@ -1,6 +1,7 @@
 import networks
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -313,3 +314,19 @@ def test_taps_of_a_1d_cnn_an_mlp_and_a_linear_model(save):
     scores(linear, linear.input)
     for g, widths in ((signal, [8, 16, 24, 24, 5]), (table, [12, 24, 5]), (linear, [24, 5])):
         assert [tap["width"] for tap in edgeood.inspect(save(g.model(scores=["N", 5])))["taps"]] == widths
+
+
+def test_torchs_gelu_is_regrouped_so_that_onnxruntime_fuses_it(export, save, tmp_path):
+    g = Graph(["N", 3, 16, 16])
+    x = g.linear(networks.cnn_embedding(g), 24, 24)
+    x = g.Mul(x, g.Mul(0.5, g.Add(g.Erf(g.Div(x, np.sqrt(2))), 1.0)))
+    g.Gemm(x, g.normal(24, 5, fan_in=24), name="scores")
+    model = g.model(scores=["N", 5])
+    path = export(save(model), inputs(20)) / "model.onnx"
+    found, expected = networks.run(path, inputs(3))["logits"], networks.run(model, inputs(3))["scores"]
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "optimised.onnx")
+    onnxruntime.InferenceSession(path, options)
+    assert "Erf" not in {node.op_type for node in onnx.load(tmp_path / "optimised.onnx").graph.node}

@@ -14,6 +14,8 @@ def speed_up(model: ir.Model, shapes: Mapping[str, Shape]) -> None:
         source = node.inputs[0] if node.inputs else None
         if node.op_type == "ReduceMean" and source is not None and len(shapes.get(source.name or "", ())) == 4:
             _mean_to_pool(op, node)
+        elif node.op_type == "Erf":
+            _regroup_gelu(op, node)
     model.graph.sort()
 
 
@@ -23,3 +25,17 @@ def _mean_to_pool(op: Builder, node: ir.Node) -> None:
     if axes is not None and sorted(axis % 4 for axis in axes) == [2, 3]:
         pooled = op.GlobalAveragePool(node.inputs[0])
         replace(node, pooled if node.attributes.get_int("keepdims", 1) else op.Flatten(pooled))
+
+
+def _regroup_gelu(op: Builder, erf: ir.Node) -> None:
+    """x (0.5 (1 + erf)) = (x (1 + erf)) 0.5. torch writes the first, and ONNX Runtime fuses only the second."""
+    chain = [erf]
+    while len(chain) < 4 and len(readers := chain[-1].outputs[0].consumers()) == 1:
+        chain += readers
+    if [node.op_type for node in chain] != ["Erf", "Add", "Mul", "Mul"]:
+        return
+    _, add, inner, outer = chain
+    half = [value for value in inner.inputs if constant_of(value) is not None]
+    x = [value for value in outer.inputs if value is not inner.outputs[0]]
+    if len(half) == len(x) == 1:
+        replace(outer, op.Mul(op.Mul(*x, add.outputs[0]), *half))
