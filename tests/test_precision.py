@@ -8,6 +8,7 @@ from onnx import TensorProto, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 import edgeood
+from edgeood.pipelines import reduction
 from edgeood.runtime.engine_builder import float32_nodes
 
 FORMS = [{"precision": "fp16"}, {"precision": "int8"}, {"precision": "int8", "target": "tensorrt"}]
@@ -113,3 +114,10 @@ def test_uint8_frames_go_straight_in(export, cnn, photos, precision):
     np.testing.assert_allclose(
         edgeood.load(raw)(photos).ood_score, edgeood.load(usual)(photos).ood_score, atol=2 * tolerance
     )
+
+
+@pytest.mark.parametrize(("seconds", "warns"), [(0.5, False), (1.3, True)])
+def test_int8_that_is_no_faster_gets_a_warning(export, cnn, monkeypatch, caplog, seconds, warns):
+    monkeypatch.setattr(reduction, "interleave", lambda *_, **__: {"fp32": [1.0], "int8": [seconds]})
+    export(cnn, inputs(20), precision="int8")
+    assert ("times as long as float32" in caplog.text) == warns

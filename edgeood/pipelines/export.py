@@ -23,6 +23,7 @@ from edgeood.pipelines.build import require_own_engine, write_engine
 from edgeood.pipelines.bundle import is_bundle_graph, with_pixel_input
 from edgeood.pipelines.calibrate import fit, open_calibration_data, restore
 from edgeood.pipelines.preparation import Prepared, prepare
+from edgeood.pipelines.reduction import warn_if_no_faster
 from edgeood.progress import log
 from edgeood.runtime import nvidia
 from edgeood.runtime.base import require_tensorrt_form
@@ -84,6 +85,8 @@ def export(
         fused.producer_name, fused.producer_version = "edgeood", __version__
         io.save(fused, scratch / names.MODEL_FILE)
         _check(scratch / names.MODEL_FILE, prepared, fitted, description.input)
+        if prepared.plan.target == "cpu":
+            warn_if_no_faster(prepared.source.network, prepared.model)
         fitted.save(scratch / names.CALIBRATION_FILE)
         built = write_engine(scratch / names.MODEL_FILE, scratch, folder) if engine else None
         files = sorted(str(folder / path.name) for path in scratch.iterdir())

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import onnx_ir as ir
 
 from edgeood.arrays import Array
 from edgeood.errors import EdgeoodError
+from edgeood.evaluation.timing import interleave, ratio
 from edgeood.graph import ranges
 from edgeood.graph.builder import name_of
 from edgeood.graph.equalising import channel_scales, equalise
@@ -33,7 +35,7 @@ def plan_precision(network: Network, precision: str, target: str | None, taps: S
     """The plan is judged on other images than it was fitted to, since only those show what its ranges clip."""
     fitted, judged = (samples[::2], samples[1::2]) if len(samples) >= _FEWEST_TO_SPLIT else (samples, samples)
     plans = (
-        [_float16_plan(network.model, samples)]
+        [_float16_plan(network.model, fitted)]
         if precision == "fp16"
         else _int8_plans(network.model, target, taps, fitted, judged)
     )
@@ -62,6 +64,18 @@ def plan_precision(network: Network, precision: str, target: str | None, taps: S
             f"Use --precision {'fp16' if precision == 'int8' else 'fp32'}."
         )
     return best
+
+
+def warn_if_no_faster(network: Network, quantised: ir.Model) -> None:
+    """Converting around every layer that stays in float32 can cost the CPU more than the integers save."""
+    image = network.probe_inputs[:1]
+    graphs = {"fp32": network.model, "int8": quantised}
+    calls = {name: partial(Probe(model, [LOGITS], optimise=True), image) for name, model in graphs.items()}
+    times = interleave(calls, 0, fewest=9)
+    if (slowdown := ratio(times["int8"], times["fp32"])["median"]) >= 1:
+        log.warning(
+            "On this CPU the INT8 network takes %.2f times as long as float32. Leave out --precision.", slowdown
+        )
 
 
 def _float16_plan(model: ir.Model, samples: Array) -> Plan:
