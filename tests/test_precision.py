@@ -98,9 +98,17 @@ def test_a_fragile_layer_is_spared_and_a_wrecked_network_is_refused(export, save
 
 def test_ranges_are_judged_on_images_that_they_were_not_taken_from(export, save):
     batch = np.random.default_rng(0).standard_normal((100, 16), np.float32)
-    batch[1::2] *= 30  # every image that judges lies far outside those that set the ranges
+    fitted, judged = reduction.split(np.arange(100))
+    assert sorted([*fitted, *judged]) == list(range(100))
+    batch[judged] *= 30
     with pytest.raises(edgeood.EdgeoodError, match="int8 wrecks this network"):
         export(save(fragile(0, 1)), batch, precision="int8")
+
+
+def test_files_that_alternate_between_two_cameras_both_set_the_ranges(detector, save):
+    batch = np.random.default_rng(0).standard_normal((100, 16), np.float32)
+    batch[::2] /= 5
+    assert detector(save(fragile(0, 1)), batch, precision="int8").description.top1_agreement > 0.9
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])

@@ -8,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from edgeood.arrays import Array
+from edgeood.data.datasets import spread
 from edgeood.errors import EdgeoodError
 from edgeood.evaluation.timing import interleave, ratio
 from edgeood.graph import ranges
@@ -32,8 +33,7 @@ _HARM_SAMPLES = 8
 
 
 def plan_precision(network: Network, precision: str, target: str | None, taps: Sequence[str], samples: Array) -> Plan:
-    """The plan is judged on other images than it was fitted to, since only those show what its ranges clip."""
-    fitted, judged = (samples[::2], samples[1::2]) if len(samples) >= _FEWEST_TO_SPLIT else (samples, samples)
+    fitted, judged = split(samples)
     plans = (
         [_float16_plan(network.model, fitted)]
         if precision == "fp16"
@@ -64,6 +64,15 @@ def plan_precision(network: Network, precision: str, target: str | None, taps: S
             f"Use --precision {'fp16' if precision == 'int8' else 'fp32'}."
         )
     return best
+
+
+def split(samples: Array) -> tuple[Array, Array]:
+    """Images to fit a plan to, and others to judge it on, since only others show what its ranges clip."""
+    if len(samples) < _FEWEST_TO_SPLIT:
+        return samples, samples
+    # Shuffled, since files may alternate between two cameras. RandomState's stream is the same in every release.
+    fitted, judged = np.array_split(np.random.RandomState(0).permutation(len(samples)), 2)
+    return samples[fitted], samples[judged]
 
 
 def warn_if_no_faster(network: Network, quantised: ir.Model) -> None:
@@ -105,7 +114,7 @@ def _int8_plans(
     yield whole
 
     log.info("Finding the layers that bear INT8 badly")
-    few = judged[:: max(1, len(judged) // _HARM_SAMPLES)]
+    few = judged[spread(len(judged), _HARM_SAMPLES)]
     harm = ranges.rounding_harm(model, {name: found[name] for name in rounded}, few)
     mildest_first = sorted(harm, key=harm.__getitem__)
     total = np.cumsum([harm[name] for name in mildest_first])
