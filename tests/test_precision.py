@@ -8,7 +8,8 @@ from onnx import TensorProto, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 import edgeood
-from edgeood.pipelines import reduction
+from edgeood.graph import io
+from edgeood.pipelines import preparation, reduction
 from edgeood.runtime.engine_builder import float32_nodes
 
 FORMS = [{"precision": "fp16"}, {"precision": "int8"}, {"precision": "int8", "target": "tensorrt"}]
@@ -129,3 +130,10 @@ def test_int8_that_is_no_faster_gets_a_warning(export, cnn, monkeypatch, caplog,
     monkeypatch.setattr(reduction, "interleave", lambda *_, **__: {"fp32": [1.0], "int8": [seconds]})
     export(cnn, inputs(20), precision="int8")
     assert ("times as long as float32" in caplog.text) == warns
+
+
+def test_a_model_past_the_converters_limit_is_refused_before_any_image_is_run(export, cnn, monkeypatch):
+    monkeypatch.setattr(io, "SINGLE_FILE_LIMIT", 1000)
+    monkeypatch.setattr(preparation, "plan_precision", None)
+    with pytest.raises(edgeood.EdgeoodError, match="over 2 GB"):
+        export(cnn, inputs(20), precision="int8")

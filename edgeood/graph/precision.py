@@ -9,7 +9,6 @@ import onnx
 import onnx_ir as ir
 
 from edgeood.errors import EdgeoodError
-from edgeood.graph import io
 from edgeood.graph.builder import IR_VERSION, OPSET, Builder, constant_of, name_of, prune
 from edgeood.graph.equalising import SUFFIX, equalise
 from edgeood.graph.integer_layers import quantised_nodes
@@ -38,10 +37,6 @@ def convert(model: ir.Model, plan: Plan) -> ir.Model:
     """Tensors keep their names, so taps found on the float32 graph still apply."""
     if plan.precision == "fp32":
         return model
-    if io.weight_bytes(model) > io.SINGLE_FILE_LIMIT:
-        raise EdgeoodError(
-            "ONNX Runtime's converters cannot take a model of over 2 GB. Export it with --precision fp32."
-        )
     previous = logging.root.manager.disable
     logging.disable(logging.WARNING)  # the converters write advice to the root logger
     try:

@@ -63,6 +63,10 @@ def _plan(source: Source, anatomy: Anatomy, data: Dataset, settings: Calibration
         raise EdgeoodError(
             "This model is already quantised or in float16. Leave out --precision, or give the float32 one."
         )
+    if io.weight_bytes(source.network.model) > io.SINGLE_FILE_LIMIT:
+        raise EdgeoodError(
+            "ONNX Runtime's converters cannot take a model of over 2 GB. Export it with --precision fp32."
+        )
     target = (settings.target or "cpu") if precision == "int8" else None
     identity = (io.digest(source.network.model), data.identity()) if settings.cache else (None,)
     taps = [tap.tensor for tap in (*anatomy.taps, anatomy.embedding)]

@@ -70,9 +70,10 @@ def split(samples: Array) -> tuple[Array, Array]:
     """Images to fit a plan to, and others to judge it on, since only others show what its ranges clip."""
     if len(samples) < _FEWEST_TO_SPLIT:
         return samples, samples
-    # Shuffled, since files may alternate between two cameras. RandomState's stream is the same in every release.
-    fitted, judged = np.array_split(np.random.RandomState(0).permutation(len(samples)), 2)
-    return samples[fitted], samples[judged]
+    # Shuffled in place, since files may alternate between two cameras.
+    np.random.RandomState(0).shuffle(samples)
+    fitted, judged = np.array_split(samples, 2)
+    return fitted, judged
 
 
 def warn_if_no_faster(network: Network, quantised: ir.Model) -> None:
