@@ -1,6 +1,7 @@
 """What sample images say about a float32 network: how far its tensors range, and which bear rounding badly."""
 
 from collections.abc import Collection, Mapping, Sequence
+from math import prod
 
 import numpy as np
 import onnx_ir as ir
@@ -9,11 +10,11 @@ from scipy import special
 from edgeood.arrays import Array
 from edgeood.graph.builder import Builder, name_of, redirect
 from edgeood.graph.head import class_logits
-from edgeood.graph.probe import Probe
+from edgeood.graph.probe import Probe, shapes
 from edgeood.names import LOGITS
 
 _LEAST_KEPT = 0.8  # of the largest value that one image in four reaches
-_STRIDE = 101  # a prime, so that the values sampled fall on all channels and positions
+_SKIP = 1009  # a prime
 _VALUES_AN_IMAGE = 2048
 
 
@@ -30,21 +31,22 @@ def quantisation_ranges(
     """For each tensor, the range whose 256 steps give the least squared error. Clipping rare outliers often does."""
     op = Builder(model.clone())
     lowest = {name: _lowest_that_matters(op.tensors[name]) for name in tensors}
+    (sizes,) = shapes(model, [samples[:1]])
+    image = ir.val("edgeood/image", ir.DataType.INT64, [1])
+    op.model.graph.inputs.append(image)
     watched = {}
     for name in tensors:
-        flat = op.Reshape(op.tensors[name], [-1])
-        ends = [op.ReduceMin(flat), op.ReduceMax(flat)]
-        watched[name] = name_of(op.Concat(*ends, op.Slice(flat, [0], [2**31 - 1], [0], [_STRIDE]), axis=0))
+        # Each image starts elsewhere, so that the values sampled fall on all channels and positions.
+        size, flat = prod(sizes[name]), op.Reshape(op.tensors[name], [-1])
+        step = -(-size // _VALUES_AN_IMAGE)
+        some = op.Gather(flat, op.Add(op.Mod(op.Mul(image, _SKIP), step), np.arange(size // step) * step))
+        watched[name] = name_of(op.Concat(op.ReduceMin(flat), op.ReduceMax(flat), some, axis=0))
     probe = Probe(op.model, watched.values(), optimise=True)
-    seen: dict[str, list[Array]] = {name: [] for name in tensors}
-    for index, outputs in enumerate(map(probe, samples[:, None])):
-        for name, output in watched.items():
-            values = outputs[output]
-            step = -(-len(values) // _VALUES_AN_IMAGE)
-            seen[name].append(
-                np.concatenate([values[:2], values[2 + index % step :: step][: (len(values) - 2) // step]])
-            )
-    return {name: _best_range(np.maximum(values, lowest[name]), symmetric) for name, values in seen.items()}
+    found = [probe(sample, np.array([index])) for index, sample in enumerate(samples[:, None])]
+    return {
+        name: _best_range(np.maximum([each[output] for each in found], lowest[name]), symmetric)
+        for name, output in watched.items()
+    }
 
 
 def rounding_harm(model: ir.Model, ranges: Mapping[str, Sequence[float]], samples: Array) -> dict[str, float]:
@@ -90,4 +92,6 @@ def _best_range(seen: Array, symmetric: bool) -> list[float]:
         least, most = clipped(limit)
         return float(np.mean(np.square(values - np.clip(values, least, most)))) + ((most - least) / 255) ** 2 / 12
 
-    return clipped(min(np.linspace(floor, max(high, -low), 12).tolist(), key=error))
+    best = clipped(min(np.linspace(floor, max(high, -low), 12).tolist(), key=error))
+    # Pixels scaled to exactly -1..1 would all lie halfway between two steps, where the last bit decides the rounding.
+    return [1.001 * bound for bound in best]
