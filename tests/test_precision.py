@@ -117,7 +117,7 @@ def test_uint8_frames_go_straight_in(export, cnn, photos, precision):
     frames = pictures(9, seed=1)[0]
     raw, usual = (export(cnn, photos, input=form, precision=precision, **HALF) for form in ("uint8", "float32"))
     found, expected = networks.run(raw / "model.onnx", frames), networks.run(usual / "model.onnx", normalised(frames))
-    tolerance = 1e-4 if precision == "fp32" else 0.2
+    tolerance = 0.02 if precision == "fp16" else 1e-4
     for name in ("logits", "ood_score"):
         np.testing.assert_allclose(found[name], expected[name], atol=tolerance)
     np.testing.assert_allclose(
@@ -137,3 +137,18 @@ def test_a_model_past_the_converters_limit_is_refused_before_any_image_is_run(ex
     monkeypatch.setattr(preparation, "plan_precision", None)
     with pytest.raises(edgeood.EdgeoodError, match="over 2 GB"):
         export(cnn, inputs(20), precision="int8")
+
+
+def test_weights_that_the_graph_computes_are_quantised_too(export, save):
+    g = Graph(["N", 3, 16, 16])
+    raw = g.constant(g.normal(24, 3, 3, 3, fan_in=27))
+    x = g.Relu(g.Conv(g.input, g.Sub(raw, g.ReduceMean(raw, axes=[1, 2, 3]))))
+    x = g.MatMul(g.Flatten(g.GlobalAveragePool(x)), g.Transpose(g.normal(20, 24, fan_in=24)))
+    g.Gemm(g.Relu(x), g.normal(20, 5, fan_in=2), name="scores")
+    model = g.model(scores=["N", 5])
+    path = export(save(model), inputs(40), precision="int8") / "model.onnx"
+    stored = {tuple(each.dims) for each in onnx.load(path).graph.initializer if each.data_type == TensorProto.INT8}
+    assert {(24, 3, 3, 3), (24, 20)} <= stored
+    np.testing.assert_allclose(
+        networks.run(path, inputs(5))["logits"], networks.run(model, inputs(5))["scores"], atol=0.1
+    )

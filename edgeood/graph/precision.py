@@ -12,7 +12,7 @@ from edgeood.errors import EdgeoodError
 from edgeood.graph.builder import IR_VERSION, OPSET, Builder, constant_of, name_of, prune
 from edgeood.graph.equalising import SUFFIX, equalise
 from edgeood.graph.integer_layers import quantised_nodes
-from edgeood.graph.weights import has_weights, on_integer_grid, set_weights, weights_of
+from edgeood.graph.weights import has_weights, on_integer_grid, set_weights, weights_of, with_stored_weights
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def _to_int8(model: ir.Model, plan: Plan) -> ir.Model:
 
     # A tensor that stays in float32 gains nothing from a node that evens it out.
     wanted = {name: scale for name, scale in plan.scales.items() if f"{name}{SUFFIX}" not in plan.keep_float}
-    model = equalise(model, wanted, plan.taps)
+    model = equalise(with_stored_weights(model), wanted, plan.taps)
     nodes = quantised_nodes(model, plan.target, {*plan.keep_float, *(plan.scales.keys() - wanted.keys())})
     if not nodes:
         raise EdgeoodError("No layer of this network survives INT8. Use --precision fp16.")

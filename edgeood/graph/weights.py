@@ -1,15 +1,44 @@
 """The weights of convolutions and matrix products in one layout: [groups, outputs, inputs, kernel]."""
 
 import numpy as np
+import onnx_ir as ir
 from onnx_ir import Node
 
 from edgeood.arrays import Array
-from edgeood.graph.builder import Builder, constant_of
+from edgeood.graph.builder import Builder, constant_of, name_of, prune, redirect
+from edgeood.graph.flow import operands
+from edgeood.graph.probe import Probe
+
+_LAYERS = ("Conv", "MatMul", "Gemm")
+
+
+def with_stored_weights(model: ir.Model) -> ir.Model:
+    """A copy in which weights that the graph computes, by standardising or transposing others, are constants."""
+    op = Builder(model.clone())
+    varying = set(op.model.graph.inputs)
+    for node in op.model.graph:
+        if not varying.isdisjoint(operands(node)):
+            varying.update(node.outputs)
+    computed = {
+        name_of(value): value
+        for node in op.model.graph
+        for value in node.inputs[1:]
+        if node.op_type in _LAYERS and value is not None and value not in varying and constant_of(value) is None
+    }
+    if computed:
+        (source,) = model.graph.inputs
+        assert source.shape is not None
+        assert source.dtype is not None
+        blank = np.zeros((1, *ir.Shape(source.shape[1:]).numpy()), source.dtype.numpy())
+        for name, weights in Probe(model, computed)(blank).items():
+            if weights.dtype == np.float32:
+                redirect(list(computed[name].uses()), op.constant(weights))
+    return prune(op.model)
 
 
 def has_weights(node: Node) -> bool:
     """Whether the node applies constant weights to the channels of its first input."""
-    weights = constant_of(node.inputs[1]) if node.op_type in ("Conv", "MatMul", "Gemm") else None
+    weights = constant_of(node.inputs[1]) if node.op_type in _LAYERS else None
     if weights is None or weights.dtype != np.float32 or node.attributes.get_int("transA"):
         return False
     return node.op_type == "Conv" or weights.ndim == 2

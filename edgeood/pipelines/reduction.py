@@ -20,6 +20,7 @@ from edgeood.graph.integer_layers import quantised_nodes, quantised_tensors
 from edgeood.graph.network import Network
 from edgeood.graph.precision import Plan, convert
 from edgeood.graph.probe import Probe, shapes
+from edgeood.graph.weights import with_stored_weights
 from edgeood.names import LOGITS
 from edgeood.progress import log
 
@@ -103,6 +104,7 @@ def _int8_plans(
     model: ir.Model, target: str | None, taps: Sequence[str], fitted: Array, judged: Array
 ) -> Iterator[Plan]:
     """Everything first, then with more and more of the tensors that do the most harm left in float32."""
+    model = with_stored_weights(model)
     if not quantised_nodes(model, target):
         raise EdgeoodError("This network has no layer to quantise but its classifier. Use --precision fp32.")
     scales = channel_scales(model, fitted, taps)
