@@ -13,6 +13,7 @@ from onnx_ir import Node, Value
 
 from edgeood.arrays import Array
 from edgeood.graph.builder import Builder, constant_of, name_of, prune
+from edgeood.graph.flow import PRODUCTS
 from edgeood.graph.integer_layers import integer_tensors, quantised_nodes
 from edgeood.graph.probe import Probe
 from edgeood.graph.weights import has_weights, set_weights, weights_of
@@ -84,7 +85,7 @@ def _maker(value: Value, layers: Sequence[Node], taps: Collection[str]) -> Node 
     node = value.producer()
     if node is None or value.name in taps or value.is_graph_output() or set(value.consumers()) != set(layers):
         return None
-    channels_first = layers[0].op_type not in ("MatMul", "Gemm")
+    channels_first = layers[0].op_type not in PRODUCTS
     if node.op_type in ("Relu", "MaxPool") and node.inputs[0] is not None:  # f(x) / s = f(x / s)
         return _maker(node.inputs[0], [node], taps) if channels_first else None
     parameters = [constant_of(each) for each in node.inputs[1:] if each is not None]

@@ -31,11 +31,11 @@ def operands(node: Node) -> list[Value]:
     return found
 
 
-def data_values(graph: ir.Graph) -> dict[Value, None]:
-    """The tensors whose contents depend on the input's contents, as an ordered set."""
+def data_values(graph: ir.Graph, *, or_shape: bool = False) -> dict[Value, None]:
+    """The tensors whose contents depend on the input's contents, or on its shape if asked, as an ordered set."""
     data = dict.fromkeys(graph.inputs)
     for node in graph:
-        if node.op_type not in ("Shape", "Size") and data_operands(node, data):
+        if (or_shape or node.op_type not in ("Shape", "Size")) and data_operands(node, data):
             data.update(dict.fromkeys(value for value in node.outputs if value.name))
     return data
 

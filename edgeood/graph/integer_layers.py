@@ -6,7 +6,7 @@ import onnx_ir as ir
 from onnx_ir import Node
 
 from edgeood.graph.builder import name_of
-from edgeood.graph.flow import data_operands, data_values
+from edgeood.graph.flow import PRODUCTS, data_operands, data_values
 from edgeood.graph.head import last_linear
 from edgeood.graph.weights import has_weights
 
@@ -55,4 +55,4 @@ def integer_tensors(model: ir.Model) -> set[ir.Value]:
 
 def _has_integer_output(node: Node, target: str | None) -> bool:
     """TensorRT wants only inputs marked. The CPU's products give floats, and its convolutions must give integers."""
-    return target == "cpu" and node.op_type not in ("MatMul", "Gemm")
+    return target == "cpu" and node.op_type not in PRODUCTS

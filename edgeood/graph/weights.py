@@ -6,7 +6,7 @@ from onnx_ir import Node
 
 from edgeood.arrays import Array
 from edgeood.graph.builder import Builder, constant_of, name_of, prune, redirect
-from edgeood.graph.flow import operands
+from edgeood.graph.flow import data_values
 from edgeood.graph.probe import Probe
 
 _LAYERS = ("Conv", "MatMul", "Gemm")
@@ -15,10 +15,7 @@ _LAYERS = ("Conv", "MatMul", "Gemm")
 def with_stored_weights(model: ir.Model) -> ir.Model:
     """A copy in which weights that the graph computes, by standardising or transposing others, are constants."""
     op = Builder(model.clone())
-    varying = set(op.model.graph.inputs)
-    for node in op.model.graph:
-        if not varying.isdisjoint(operands(node)):
-            varying.update(node.outputs)
+    varying = data_values(op.model.graph, or_shape=True)
     computed = {
         name_of(value): value
         for node in op.model.graph
