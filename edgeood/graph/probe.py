@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
-import onnxruntime
 
 from edgeood.arrays import Array
 from edgeood.graph import io
 from edgeood.graph.builder import Builder, name_of, prune
 from edgeood.graph.flow import data_values
+from edgeood.ort_library import onnxruntime
 
 Shape = tuple[int, ...]
 
@@ -25,15 +25,15 @@ class Probe:
             model.graph.outputs.clear()
             model.graph.outputs.extend(values[name] for name in dict.fromkeys(tensors))
             prune(model)
-        options = onnxruntime.SessionOptions()
+        options = onnxruntime().SessionOptions()
         options.log_severity_level = 4
         options.enable_cpu_mem_arena = optimise
         options.add_session_config_entry("session.force_spinning_stop", "1")
         if not optimise:
-            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+            options.graph_optimization_level = onnxruntime().GraphOptimizationLevel.ORT_DISABLE_ALL
             options.add_session_config_entry("session.disable_prepacking", "1")
         with io.on_disk(model) as path:
-            self._session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+            self._session = onnxruntime().InferenceSession(path, options, providers=["CPUExecutionProvider"])
         self._inputs = [name_of(value) for value in model.graph.inputs]
         self._outputs = [name_of(value) for value in model.graph.outputs]
 
