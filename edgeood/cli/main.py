@@ -3,17 +3,14 @@
 import errno
 import logging
 import signal
-import sys
-from collections.abc import Callable
-from contextlib import redirect_stdout
 from typing import Any
 
 import click
 
 import edgeood
 from edgeood import names
-from edgeood.cli import parsing, printing
-from edgeood.cli.parsing import json_option, option
+from edgeood.cli import parsing, printing, serving
+from edgeood.cli.parsing import call, json_option, option
 from edgeood.cli.predict import print_predictions
 from edgeood.errors import EdgeoodError, is_disk_full
 from edgeood.progress import log, printable
@@ -49,12 +46,6 @@ class _Group(click.Group):
             log.propagate = True
 
 
-def _call(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    """What other libraries print goes to stderr, so that stdout holds results alone."""
-    with redirect_stdout(sys.stderr):
-        return function(*arguments, **parsing.given(options))
-
-
 @click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
 @click.version_option(edgeood.__version__, prog_name="edgeood")
 def cli() -> None:
@@ -71,7 +62,7 @@ def demo(out: str | None, as_json: bool) -> None:
     """Export, evaluate and time a small digit classifier."""
     from edgeood.demo.run import demo
 
-    printing.show(_call(demo, out), as_json, printing.demo)
+    printing.show(call(demo, out), as_json, printing.demo)
 
 
 @cli.command()
@@ -88,7 +79,7 @@ def demo(out: str | None, as_json: bool) -> None:
 @json_option
 def export(model: str, data: str | None, out: str, as_json: bool, **options: Any) -> None:
     """Write one graph with logits, an OOD score and a verdict."""
-    result = _call(edgeood.export, model, data, out, **options)
+    result = call(edgeood.export, model, data, out, **options)
     printing.show(result, as_json, lambda _: printing.detector(result) + printing.next_step("predict", out, "IMAGES"))
 
 
@@ -104,7 +95,7 @@ def export(model: str, data: str | None, out: str, as_json: bool, **options: Any
 @json_option
 def calibrate(model: str, data: str, out: str, as_json: bool, **options: Any) -> None:
     """Save the statistics, to export later without the images."""
-    result = _call(edgeood.calibrate, model, data, out, **options)
+    result = call(edgeood.calibrate, model, data, out, **options)
     weights = ["--weights", options["weights"]] if options["weights"] else []
     step = printing.next_step("export", model, *weights, "--calibration", out, "-o", "out")
     printing.show(result, as_json, lambda _: printing.detector(result) + step)
@@ -120,7 +111,7 @@ def predict(out: str, inputs: tuple[str, ...], runtime: str | None, as_json: boo
 
     Each line has the verdict, the score, the confidence, the label and the path.
     """
-    if unreadable := print_predictions(_call(edgeood.load, out, runtime=runtime), inputs, as_json):
+    if unreadable := print_predictions(call(edgeood.load, out, runtime=runtime), inputs, as_json):
         raise EdgeoodError(f"{unreadable} of the images could not be read, and count as flagged. Mend or remove them.")
 
 
@@ -130,7 +121,7 @@ def predict(out: str, inputs: tuple[str, ...], runtime: str | None, as_json: boo
 @json_option
 def inspect(model: str, as_json: bool, **options: Any) -> None:
     """List a model's taps, or describe an exported detector."""
-    result = _call(edgeood.inspect, model, **options)
+    result = call(edgeood.inspect, model, **options)
     printing.show(result, as_json, printing.network if "candidates" in result else printing.detector)
 
 
@@ -141,7 +132,7 @@ def inspect(model: str, as_json: bool, **options: Any) -> None:
 @json_option
 def build(out: str, as_json: bool, **options: Any) -> None:
     """Build OUT/model.engine for this machine's GPU."""
-    printing.show(_call(edgeood.build, out, **options), as_json, printing.engine)
+    printing.show(call(edgeood.build, out, **options), as_json, printing.engine)
 
 
 @cli.command()
@@ -152,7 +143,7 @@ def build(out: str, as_json: bool, **options: Any) -> None:
 @json_option
 def bench(out: str, as_json: bool, **options: Any) -> None:
     """Time the fused graph against the bare network."""
-    printing.show(_call(edgeood.bench, out, **options), as_json, printing.bench)
+    printing.show(call(edgeood.bench, out, **options), as_json, printing.bench)
 
 
 @cli.command()
@@ -163,7 +154,7 @@ def bench(out: str, as_json: bool, **options: Any) -> None:
 @json_option
 def evaluate(out: str, inside: str, ood: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Measure how well an exported detector detects."""
-    printing.show(_call(edgeood.evaluate, out, inside, list(ood), **options), as_json, printing.evaluation)
+    printing.show(call(edgeood.evaluate, out, inside, list(ood), **options), as_json, printing.evaluation)
 
 
 @cli.command()
@@ -177,36 +168,11 @@ def evaluate(out: str, inside: str, ood: tuple[str, ...], as_json: bool, **optio
 @json_option
 def compare(model: str, data: str, inside: str, ood: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Rank the methods on your model and images."""
-    printing.show(_call(edgeood.compare, model, data, inside, list(ood), **options), as_json, printing.comparison)
+    printing.show(call(edgeood.compare, model, data, inside, list(ood), **options), as_json, printing.comparison)
 
 
-@cli.command()
-@click.argument("out")
-@option("-o", "--repository", required=True, metavar="DIR", help="The model repository to add to.")
-@option("--name", help="The model's name in Triton. Default: edgeood.")
-@option("--backend", type=click.Choice(["onnxruntime", "tensorrt"]), help="Default: tensorrt if OUT has an engine.")
-@option("--max-batch", type=int, help="Default: the engine's, or 32.")
-@json_option
-def triton(out: str, repository: str, as_json: bool, **options: Any) -> None:
-    """Write a Triton model repository with dynamic batching."""
-    from edgeood.deploy.triton import write_repository
-
-    result = _call(write_repository, out, repository, **options)
-    printing.show(result, as_json, lambda _: [f"Wrote {result['folder']} for Triton's {result['backend']} backend."])
-
-
-@cli.command()
-@click.argument("out")
-@option("-o", "--folder", required=True, metavar="DIR", help="The folder to write.")
-@json_option
-def deepstream(out: str, folder: str, as_json: bool) -> None:
-    """Write a graph and an nvinfer configuration for DeepStream."""
-    from edgeood.deploy.deepstream import write_deepstream
-
-    result = _call(write_deepstream, out, folder)
-    printing.show(
-        result, as_json, lambda _: [f"Wrote {', '.join(result['files'])}", *printing.next_step("build", folder)]
-    )
+cli.add_command(serving.triton)
+cli.add_command(serving.deepstream)
 
 
 def main() -> None:

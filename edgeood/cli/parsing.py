@@ -1,7 +1,9 @@
 """Options that several commands share, and options that take several values."""
 
 import re
+import sys
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from typing import Any
 
 import click
@@ -43,6 +45,12 @@ def listed(text: str) -> list[str]:
 
 def given(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None and value != ()}
+
+
+def call(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    """What other libraries print goes to stderr, so that stdout holds results alone."""
+    with redirect_stdout(sys.stderr):
+        return function(*arguments, **given(options))
 
 
 def _group(*options: Decorator) -> Decorator:
