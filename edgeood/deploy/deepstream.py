@@ -1,9 +1,11 @@
-"""A graph and a configuration for DeepStream's nvinfer."""
+"""A graph and configurations for DeepStream's nvinfer: one for whole frames, and one for a detector's objects."""
 
+from enum import IntEnum
 from pathlib import Path
 from typing import Any
 
 from edgeood import names
+from edgeood.data.preprocessing import Preprocessing
 from edgeood.files import staged_new
 from edgeood.graph import io
 from edgeood.options import StrPath
@@ -11,22 +13,56 @@ from edgeood.pipelines.bundle import labels_text, open_bundle, with_pixel_input
 from edgeood.progress import log
 from edgeood.runtime.base import require_tensorrt_form
 
-_CONFIGURATION = """\
+
+class _Filter(IntEnum):
+    """NvBufSurfTransform_Inter, as the GPU reads it."""
+
+    NEAREST = 0
+    BILINEAR = 1
+    SUPERSAMPLING = 3
+
+
+_SHARED = """\
 # Build {engine} first, on the device: edgeood build THIS_FOLDER
+# It takes DeepStream's own version of TensorRT. nvinfer cannot load an engine from TensorRT-RTX.
 [property]
-gie-unique-id=1
 model-engine-file={engine}
 labelfile-path=labels.txt
-batch-size=1
 infer-dims={dims}
 # 0 is RGB and 2 is grey. The graph normalises, since nvinfer has one scale for all channels.
 model-color-format={colour}
 net-scale-factor=1.0
 maintain-aspect-ratio=0
-# 100 leaves the outputs unparsed, and attaches them to each frame.
+# 1 is the GPU. A Jetson would otherwise scale on its VIC, where the filters' numbers mean other filters.
+scaling-compute-hw=1
+# 0 is nearest, 1 is bilinear, and 3 is supersampling, which is only for images larger than the network's input.
+scaling-filter={scaling_filter}
+# 100 leaves the outputs unparsed, and attaches them as tensors.
 network-type=100
 output-tensor-meta=1
+"""
+
+_PRIMARY = """\
+# Whole frames.
 process-mode=1
+gie-unique-id=1
+# Raise it to the number of streams, but not over the --max-batch of `edgeood build`.
+batch-size=1
+"""
+
+_SECONDARY = """\
+# The objects found by the detector whose gie-unique-id is 1.
+process-mode=2
+gie-unique-id=2
+operate-on-gie-id=1
+# Objects a run. It must not be over the --max-batch of `edgeood build`.
+batch-size=16
+# Smaller objects get no verdict.
+input-object-min-width=16
+input-object-min-height=16
+# nvinfer keeps no tensors for tracked objects, so each is scored in every frame, before the frame moves on.
+classifier-async-mode=0
+secondary-reinfer-interval=0
 """
 
 
@@ -39,14 +75,25 @@ def write_deepstream(bundle: StrPath, out: StrPath) -> dict[str, Any]:
     steps = description.input.require_preprocessing()
     if steps.keep_ratio or steps.resize != steps.size:
         log.warning(
-            "nvinfer stretches whole frames, and this detector was calibrated on crops, so its false-alarm rate may "
-            "not hold. Export it with --resize %d %d.",
+            "nvinfer stretches whole frames and objects, and this detector was calibrated on their centres, so its "
+            "false-alarm rate may not hold. Export it with --resize %d %d.",
             *steps.size,
         )
-    dims, colour = ";".join(map(str, steps.shape)), 2 if steps.depth == 1 else 0
     folder = Path(out)
     with staged_new(folder) as scratch:
         io.save(model, scratch / names.MODEL_FILE)
         (scratch / "labels.txt").write_text(labels_text(description), "utf-8")
-        (scratch / "nvinfer.txt").write_text(_CONFIGURATION.format(engine=names.ENGINE_FILE, dims=dims, colour=colour))
+        # Pillow's filters average all the pixels that they shrink, and of nvinfer's, supersampling comes closest.
+        # It is for shrinking only, though, and an object may be smaller than the network's input.
+        (scratch / "nvinfer.txt").write_text(_shared(steps, _Filter.SUPERSAMPLING) + _PRIMARY)
+        (scratch / "nvinfer_secondary.txt").write_text(_shared(steps, _Filter.BILINEAR) + _SECONDARY)
     return {"folder": str(folder), "files": sorted(map(str, folder.iterdir()))}
+
+
+def _shared(steps: Preprocessing, smooth: _Filter) -> str:
+    return _SHARED.format(
+        engine=names.ENGINE_FILE,
+        dims=";".join(map(str, steps.shape)),
+        colour=2 if steps.depth == 1 else 0,
+        scaling_filter=(_Filter.NEAREST if steps.interpolation == "nearest" else smooth).value,
+    )

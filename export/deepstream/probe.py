@@ -1,13 +1,91 @@
-"""A pad probe that reads the score and the verdict of each frame."""
+"""A pad probe that reads the class and the verdict of each frame, or of each object that a detector found."""
+
+from __future__ import annotations  # DeepStream 6.3 has Python 3.8
 
 import ctypes
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pyds
 from gi.repository import Gst
 
-TYPES = {"ood_score": ctypes.c_float, "is_ood": ctypes.c_int32}
+TYPES = {"logits": ctypes.c_float, "ood_score": ctypes.c_float, "is_ood": ctypes.c_int32}
+WORST_SCORE = ctypes.c_float(1e38).value  # what the graph gives when the network's values are not finite
+
+
+@dataclass(frozen=True)
+class Verdict:
+    class_index: int  # -1 if there is no class
+    ood_score: float
+    is_ood: bool
+
+
+def print_verdicts(_pad: Any, info: Any, labels: Sequence[str] = ()) -> Any:
+    for frame, detected, verdict in verdicts(info.get_buffer()):
+        subject = "whole" if detected is None else f"object {detected.object_id}"
+        print(
+            f"source {frame.source_id}, frame {frame.frame_num}, {subject}:",
+            "unfamiliar" if verdict.is_ood else "familiar",
+            f"{verdict.ood_score:.4g}",
+            class_name(verdict.class_index, labels),
+        )
+    return Gst.PadProbeReturn.OK
+
+
+def read_labels(path: str) -> list[str]:
+    return Path(path).read_text("utf-8").splitlines()
+
+
+def class_name(index: int, labels: Sequence[str]) -> str:
+    if index < 0:
+        return "no class"
+    return labels[index] if labels else f"class {index}"
+
+
+def verdicts(buffer: Any) -> Iterator[tuple[Any, Any, Verdict]]:
+    """Each verdict with its frame and its object, which is None for a whole frame. What nvinfer skipped has none."""
+    batch = pyds.gst_buffer_get_nvds_batch_meta(hash(buffer))
+    if batch is None:
+        return
+    for frame in entries(batch.frame_meta_list, pyds.NvDsFrameMeta):
+        for verdict in attached_verdicts(frame.frame_user_meta_list):
+            yield frame, None, verdict
+        for detected in entries(frame.obj_meta_list, pyds.NvDsObjectMeta):
+            for verdict in attached_verdicts(detected.obj_user_meta_list):
+                yield frame, detected, verdict
+
+
+def attached_verdicts(user_meta_list: Any) -> Iterator[Verdict]:
+    for meta in entries(user_meta_list, pyds.NvDsUserMeta):
+        if meta.base_meta.meta_type != pyds.NvDsMetaType.NVDSINFER_TENSOR_OUTPUT_META:
+            continue
+        outputs = read_outputs(pyds.NvDsInferTensorMeta.cast(meta.user_meta_data))
+        if outputs is not None:
+            score = outputs["ood_score"][0]
+            yield Verdict(class_index(outputs["logits"], score), score, bool(outputs["is_ood"][0]))
+
+
+def read_outputs(tensors: Any) -> dict[str, list[float]] | None:
+    """None for the tensors of another model in the pipeline, such as the object detector."""
+    layers = [pyds.get_nvds_LayerInfo(tensors, index) for index in range(tensors.num_output_layers)]
+    ours = {layer.layerName: layer for layer in layers if layer.layerName in TYPES}
+    if len(ours) < len(TYPES):
+        return None
+    return {
+        name: list((TYPES[name] * layer.inferDims.numElements).from_address(pyds.get_ptr(layer.buffer)))
+        for name, layer in ours.items()
+    }
+
+
+def class_index(logits: list[float], ood_score: float) -> int:
+    if not (ood_score < WORST_SCORE and all(map(math.isfinite, logits))):
+        return -1
+    if len(logits) == 1:  # the log-odds of the second of two classes
+        return int(logits[0] > 0)
+    return logits.index(max(logits))
 
 
 def entries(node: Any, kind: Any) -> Iterator[Any]:
@@ -18,22 +96,3 @@ def entries(node: Any, kind: Any) -> Iterator[Any]:
             node = node.next
     except StopIteration:
         return
-
-
-def read_outputs(tensors: Any) -> dict[str, float]:
-    layers = (pyds.get_nvds_LayerInfo(tensors, index) for index in range(tensors.num_output_layers))
-    return {
-        layer.layerName: TYPES[layer.layerName].from_address(pyds.get_ptr(layer.buffer)).value
-        for layer in layers
-        if layer.layerName in TYPES
-    }
-
-
-def print_verdicts(_pad: Any, info: Any) -> Any:
-    batch = pyds.gst_buffer_get_nvds_batch_meta(hash(info.get_buffer()))
-    for frame in entries(batch.frame_meta_list, pyds.NvDsFrameMeta):
-        for meta in entries(frame.frame_user_meta_list, pyds.NvDsUserMeta):
-            if meta.base_meta.meta_type == pyds.NvDsMetaType.NVDSINFER_TENSOR_OUTPUT_META:
-                outputs = read_outputs(pyds.NvDsInferTensorMeta.cast(meta.user_meta_data))
-                print(frame.source_id, frame.frame_num, outputs["ood_score"], bool(outputs["is_ood"]))
-    return Gst.PadProbeReturn.OK
