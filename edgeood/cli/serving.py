@@ -12,15 +12,18 @@ from edgeood.cli.parsing import call, json_option, option
 @click.argument("out")
 @option("-o", "--repository", required=True, metavar="DIR", help="The model repository to add to.")
 @option("--name", help="The model's name in Triton. Default: edgeood.")
-@option("--backend", type=click.Choice(["onnxruntime", "tensorrt"]), help="Default: tensorrt if OUT has an engine.")
+@option(
+    "--backend",
+    type=click.Choice(["onnxruntime", "tensorrt"]),
+    help="Default: tensorrt if OUT has an engine for Triton.",
+)
 @option("--max-batch", type=int, help="Default: the engine's, or 32.")
 @json_option
 def triton(out: str, repository: str, as_json: bool, **options: Any) -> None:
     """Write a Triton model repository with dynamic batching."""
     from edgeood.deploy.triton import write_repository
 
-    result = call(write_repository, out, repository, **options)
-    printing.show(result, as_json, lambda _: [f"Wrote {result['folder']} for Triton's {result['backend']} backend."])
+    printing.show(call(write_repository, out, repository, **options), as_json, _triton_lines)
 
 
 @click.command(cls=parsing.Command)
@@ -28,10 +31,31 @@ def triton(out: str, repository: str, as_json: bool, **options: Any) -> None:
 @option("-o", "--folder", required=True, metavar="DIR", help="The folder to write.")
 @json_option
 def deepstream(out: str, folder: str, as_json: bool) -> None:
-    """Write a graph and an nvinfer configuration for DeepStream."""
+    """Write a graph and nvinfer configurations for DeepStream."""
     from edgeood.deploy.deepstream import write_deepstream
 
-    result = call(write_deepstream, out, folder)
-    printing.show(
-        result, as_json, lambda _: [f"Wrote {', '.join(result['files'])}", *printing.next_step("build", folder)]
-    )
+    printing.show(call(write_deepstream, out, folder), as_json, _deepstream_lines)
+
+
+def _triton_lines(result: printing.Result) -> list[str]:
+    if result["tensorrt"] and result["container_tensorrt"]:
+        need = f"The engine's TensorRT {result['tensorrt']} is this container's. It was built for {result['gpu']}."
+    elif result["tensorrt"]:
+        need = (
+            f"The server must have TensorRT {result['tensorrt']}, and this GPU: {result['gpu']}. "
+            "Run this command inside Triton's container to check the version."
+        )
+    elif result["cpu_only"]:
+        need = "It runs on the CPU, which its INT8 form is for."
+    else:
+        need = "TF32 is off, which takes Triton 24.07 or later. For an older one, see config.pbtxt."
+    return [f"Wrote {result['folder']} for Triton's {result['backend']} backend.", need]
+
+
+def _deepstream_lines(result: printing.Result) -> list[str]:
+    return [
+        f"Wrote {', '.join(result['files'])}",
+        "nvinfer.txt is for whole frames, and nvinfer_secondary.txt for a detector's objects.",
+        "Build the engine on the device, with DeepStream's own TensorRT. nvinfer cannot load one from TensorRT-RTX.",
+        *printing.next_step("build", result["folder"]),
+    ]

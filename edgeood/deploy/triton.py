@@ -9,16 +9,29 @@ from typing import Any
 import onnx_ir as ir
 
 from edgeood import names
-from edgeood.errors import EdgeoodError, require_choice
+from edgeood.deploy.triton_backend import container_tensorrt, engine_to_serve, tensorrt_version
+from edgeood.errors import EdgeoodError
 from edgeood.files import staged_new
 from edgeood.graph import io
 from edgeood.options import StrPath
 from edgeood.pipelines.bundle import labels_text, open_bundle
+from edgeood.progress import printable
 from edgeood.runtime.engine_builder import MAX_BATCH
 from edgeood.runtime.engine_record import EngineRecord
 from edgeood.runtime.metadata import model_path
 
 _TYPES = {"FLOAT": "FP32", "FLOAT16": "FP16", "DOUBLE": "FP64"}  # the rest have the same name in both
+
+_ON_CPU = """\
+# This INT8 graph is in the form for the CPU, and its threshold was fitted there.
+instance_group { kind: KIND_CPU count: 1 }"""
+
+_WITHOUT_TF32 = """\
+# TF32 would round the score's products to 10 bits. A Triton from before June 2024 refuses this block:
+# there, remove it and start the server with NVIDIA_TF32_OVERRIDE=0.
+optimization { execution_accelerators {
+  gpu_execution_accelerator { name: "cuda" parameters { key: "use_tf32" value: "0" } }
+} }"""
 
 
 def write_repository(
@@ -29,43 +42,71 @@ def write_repository(
     backend: str | None = None,
     max_batch: int | None = None,
 ) -> dict[str, Any]:
-    """Add the model `name`. It is served from the engine if the bundle has one, and else from the graph."""
+    """Add the model `name`. It is served from the engine if the bundle has one for Triton, and else from the graph."""
     if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
         raise EdgeoodError(f"{name!r} cannot name a Triton model. Use letters, digits, '_', '-' and '.'.")
     graph = model_path(Path(bundle))
-    backend = backend or ("tensorrt" if graph.with_name(names.ENGINE_FILE).exists() else "onnxruntime")
-    require_choice("--backend", backend, ("onnxruntime", "tensorrt"))
     model, description = open_bundle(graph)
-    is_engine = backend == "tensorrt"
-    limit = EngineRecord.load(graph).max_batch if is_engine else None
-    batch = (limit or MAX_BATCH) if max_batch is None else max_batch
-    if not 1 <= batch <= (limit or batch):
-        raise EdgeoodError(f"--max-batch must be from 1 to the engine's own limit, not {batch}. See `edgeood build`.")
-
+    engine = engine_to_serve(graph, description.target, backend)
+    batch = _batch_limit(max_batch, engine)
     lines = [
         f'name: "{name}"',
-        f'platform: "{"tensorrt_plan" if is_engine else "onnxruntime_onnx"}"',
+        f'platform: "{"tensorrt_plan" if engine else "onnxruntime_onnx"}"',
         f"max_batch_size: {batch}",
+        *_signature(model, is_engine=engine is not None),
+        "dynamic_batching { max_queue_delay_microseconds: 100 }",
+        _placement(engine, description.target),
     ]
-    lines.append(_tensor("input", model.graph.inputs[0]))
-    for value in model.graph.outputs:
-        if value.shape is None or len(value.shape) < 2:
-            raise EdgeoodError(f"Triton batches only outputs of shape [N, ...]. Remove {value.name!r} from the model.")
-        has_labels = value.name == names.LOGITS and value.shape[1] != 1
-        dtype = ir.DataType.INT32 if is_engine and value.name == names.IS_OOD else None
-        lines.append(_tensor("output", value, dtype, ' label_filename: "labels.txt"' if has_labels else ""))
-    lines.append("dynamic_batching { max_queue_delay_microseconds: 100 }")
 
     folder = Path(repository, name)
     with staged_new(folder) as scratch:
         (scratch / "config.pbtxt").write_text("\n".join(lines) + "\n", "utf-8")
         (scratch / "labels.txt").write_text(labels_text(description), "utf-8")
         (scratch / "1").mkdir()
-        if is_engine:
+        if engine:
             shutil.copyfile(graph.with_name(names.ENGINE_FILE), scratch / "1" / "model.plan")
         else:
             io.save(model, scratch / "1" / "model.onnx")
-    return {"name": name, "backend": backend, "max_batch": batch, "folder": str(folder)}
+    return {
+        "name": name,
+        "backend": "tensorrt" if engine else "onnxruntime",
+        "max_batch": batch,
+        "folder": str(folder),
+        "cpu_only": description.target == "cpu",
+        "tensorrt": tensorrt_version(engine) if engine else None,
+        "gpu": engine.gpu if engine else None,
+        "container_tensorrt": container_tensorrt(),
+    }
+
+
+def _batch_limit(wanted: int | None, engine: EngineRecord | None) -> int:
+    if wanted is None:
+        return engine.max_batch if engine else MAX_BATCH
+    if wanted < 1:
+        raise EdgeoodError(f"--max-batch must be at least 1, not {wanted}.")
+    if engine and wanted > engine.max_batch:
+        raise EdgeoodError(
+            f"--max-batch {wanted} is over the engine's own limit of {engine.max_batch}.\n"
+            "Lower it, or give it to `edgeood build` too."
+        )
+    return wanted
+
+
+def _placement(engine: EngineRecord | None, target: str | None) -> str:
+    if engine:
+        return printable(f"# The server must have TensorRT {tensorrt_version(engine)}, and this GPU: {engine.gpu}.")
+    return _ON_CPU if target == "cpu" else _WITHOUT_TF32
+
+
+def _signature(model: ir.Model, *, is_engine: bool) -> list[str]:
+    lines = [_tensor("input", model.graph.inputs[0])]
+    for value in model.graph.outputs:
+        if value.shape is None or len(value.shape) < 2:
+            raise EdgeoodError(f"Triton batches only outputs of shape [N, ...]. Remove {value.name!r} from the model.")
+        has_labels = value.name == names.LOGITS and value.shape[1] != 1
+        dtype = ir.DataType.INT32 if is_engine and value.name == names.IS_OOD else None
+        lines.append(_tensor("output", value, dtype, ' label_filename: "labels.txt"' if has_labels else ""))
+    return lines
 
 
 def _tensor(role: str, value: ir.Value, dtype: ir.DataType | None = None, extra: str = "") -> str:
