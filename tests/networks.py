@@ -131,12 +131,19 @@ def inputs(count, **options):
     return normalised(pictures(count, **options)[0])
 
 
-def run(model, batch):
+def run(model, batch, options=None):
     """All outputs by name, with onnxruntime alone."""
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
-    session = onnxruntime.InferenceSession(source, providers=["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
     names = [each.name for each in session.get_outputs()]
     return dict(zip(names, session.run(None, {session.get_inputs()[0].name: batch}), strict=True))
+
+
+def run_unfused(model, batch):
+    """Node by node, so that Q/DQ layers compute in float and no integer kernel has a say."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return run(model, batch, options)
 
 
 def tensors(model, batch, names):

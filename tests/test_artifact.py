@@ -66,7 +66,7 @@ def test_a_cut_or_damaged_file_is_named(export, cnn, artifact):
 
 def test_files_of_a_newer_version_say_so(export, save, cnn, artifact, bundle):
     arrays = dict(np.load(artifact, allow_pickle=False))
-    header = json.loads(arrays["header"].tobytes()) | {"version": 2}
+    header = json.loads(arrays["header"].tobytes()) | {"version": 99}
     with artifact.open("wb") as file:
         np.savez(file, **arrays | {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)})
     with pytest.raises(edgeood.EdgeoodError, match="newer edgeood"):

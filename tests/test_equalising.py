@@ -84,14 +84,15 @@ def test_uneven_channels_are_quantised_without_sparing_a_layer(export, save, bod
         assert b"ood_score" in (out / "model.engine").read_bytes()
 
 
+@pytest.mark.parametrize("most", [64, 127])
 @given(st.tuples(st.integers(1, 3), st.integers(1, 4), st.integers(1, 40), st.sampled_from([1, 9, 49])), st.integers(0))
-def test_rounded_weights_lie_on_the_grid_and_their_errors_cancel(shape, seed):
+def test_rounded_weights_lie_on_the_grid_and_their_errors_cancel(most, shape, seed):
     weights = np.random.default_rng(seed).standard_normal(shape).astype(np.float32)
-    step = np.abs(weights).max(axis=(2, 3), keepdims=True) / 127
-    steps = on_integer_grid(weights.copy()) / step
+    step = np.abs(weights).max(axis=(2, 3), keepdims=True) / most
+    steps = on_integer_grid(weights.copy(), most) / step
     errors = steps - weights / step
     np.testing.assert_allclose(steps, np.rint(steps), atol=1e-3)
-    np.testing.assert_allclose(np.abs(steps).max(axis=(2, 3)), 127, atol=1e-3)
+    np.testing.assert_allclose(np.abs(steps).max(axis=(2, 3)), most, atol=1e-3)
     assert np.abs(errors).max() < 1
     assert np.abs(errors.sum(axis=(2, 3))).max() < 0.51
 
@@ -99,4 +100,4 @@ def test_rounded_weights_lie_on_the_grid_and_their_errors_cancel(shape, seed):
 def test_weights_of_zero_stay_zero():
     weights = np.random.default_rng(0).standard_normal((1, 3, 50, 9)).astype(np.float32)
     weights[0, 0] = weights[:, :, ::2] = 0
-    assert not on_integer_grid(weights)[weights == 0].any()
+    assert not on_integer_grid(weights, 64)[weights == 0].any()

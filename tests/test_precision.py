@@ -55,6 +55,14 @@ def test_each_target_gets_its_own_form(export, cnn, target, zero_types):
     assert any(each.any() for each in zeros) == (target == "cpu")
 
 
+def test_tensorrt_gets_each_skip_connection_as_integers_and_each_branch_as_it_is(export, cnn):
+    graph = ir.load(export(cnn, inputs(20), precision="int8", target="tensorrt") / "model.onnx").graph
+    additions = [node for node in graph if node.op_type == "Add" and not node.name.startswith("edgeood/")]
+    assert [[each.producer().op_type for each in node.inputs] for node in additions] == [
+        ["Conv", "DequantizeLinear"]
+    ] * 3
+
+
 def test_the_threshold_is_fitted_on_the_reduced_graph(export, cnn):
     out = export(cnn, inputs(39), precision="int8", method="max-logit")
     second_highest = np.sort(networks.run(out / "model.onnx", inputs(39))["ood_score"][:, 0])[-2]

@@ -20,7 +20,7 @@ from edgeood.runtime.metadata import Description, require_known_version
 from edgeood.scores.base import Statistics
 
 FORMAT = "edgeood-calibration"
-VERSION = 1
+VERSION = 2
 _STATISTIC = "statistics/"
 _CURE = "Copy it again, or make a new one with `edgeood calibrate`."
 

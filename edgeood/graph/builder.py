@@ -47,7 +47,10 @@ class Builder:
 
     def constant(self, data: Any) -> Value:
         array = np.asarray(data)
-        array = np.asarray(array, np.float32 if array.dtype.kind == "f" else np.int64, order="C")
+        return self.typed_constant(array, np.float32 if array.dtype.kind == "f" else np.int64)
+
+    def typed_constant(self, data: Any, dtype: Any) -> Value:
+        array = np.asarray(data, dtype, order="C")
         tensor = ir.tensor(array, name=self._fresh_name("constant"))
         value = ir.val(tensor.name, tensor.dtype, array.shape, const_value=tensor)
         self.model.graph.register_initializer(value)

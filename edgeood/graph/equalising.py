@@ -16,6 +16,7 @@ from edgeood.graph.builder import Builder, constant_of, name_of, prune
 from edgeood.graph.flow import PRODUCTS
 from edgeood.graph.integer_layers import integer_tensors, quantised_nodes
 from edgeood.graph.probe import Probe
+from edgeood.graph.saturation import FULL_STEPS, SAFE_STEPS
 from edgeood.graph.weights import has_weights, set_weights, weights_of
 
 SUFFIX = "/equalised"
@@ -130,5 +131,5 @@ def _noise(weights: Array, peaks: Array, powers: Array, choices: Sequence[Array]
         from_inputs = np.max(peaks / scale) ** 2 * np.sum(gains * scale**2)
         steps = (largest * scale.astype(np.float32).reshape(groups, 1, -1)).max(axis=2)
         from_weights = kernel * np.square(steps).sum(axis=1) @ (powers / scale**2).reshape(groups, -1).sum(axis=1)
-        noise.append(from_inputs + from_weights)
+        noise.append(from_inputs + from_weights * (FULL_STEPS / SAFE_STEPS) ** 2)
     return np.array(noise)

@@ -6,7 +6,7 @@ import onnx_ir as ir
 from onnx_ir import Node
 
 from edgeood.graph.builder import name_of
-from edgeood.graph.flow import PRODUCTS, data_operands, data_values
+from edgeood.graph.flow import LINEAR, PRODUCTS, data_operands, data_values
 from edgeood.graph.head import last_linear
 from edgeood.graph.weights import has_weights
 
@@ -46,6 +46,23 @@ def quantised_tensors(node: Node, target: str | None, data: Collection[ir.Value]
         tensors = [] if node.op_type in ("Relu", "Clip") else tensors
         tensors.append((readers[0] if folded else node).outputs[0])
     return [name_of(value) for value in tensors]
+
+
+def residual_inputs(model: ir.Model) -> list[str]:
+    """The skip connections that are added to a quantised convolution's output.
+
+    TensorRT fuses the convolution, the addition and the next quantisation only if the skip connection is integer too.
+    """
+    data = data_values(model.graph)
+    convolved = {node.outputs[0] for node in quantised_nodes(model, "tensorrt") if node.op_type == "Conv"}
+    depth = dict.fromkeys(model.graph.inputs, 0)  # in layers with weights
+    found = []
+    for node in model.graph:
+        sources = sorted(data_operands(node, data), key=depth.__getitem__)
+        depth |= dict.fromkeys(node.outputs, (depth[sources[-1]] if sources else 0) + (node.op_type in LINEAR))
+        if node.op_type == "Add" and len(sources) == 2 and sources[1] in convolved and len(sources[1].uses()) == 1:
+            found.append(name_of(sources[0]))
+    return list(dict.fromkeys(found))
 
 
 def integer_tensors(model: ir.Model) -> set[ir.Value]:

@@ -9,10 +9,12 @@ import onnx
 import onnx_ir as ir
 
 from edgeood.errors import EdgeoodError
-from edgeood.graph.builder import IR_VERSION, OPSET, Builder, constant_of, name_of, prune
+from edgeood.graph.builder import IR_VERSION, OPSET, Builder, name_of, prune
 from edgeood.graph.equalising import SUFFIX, equalise
 from edgeood.graph.integer_layers import quantised_nodes
+from edgeood.graph.saturation import FULL_STEPS, SAFE_STEPS, without_saturation
 from edgeood.graph.weights import has_weights, on_integer_grid, set_weights, weights_of, with_stored_weights
+from edgeood.ort_library import onnxruntime
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class Plan:
     scales: Mapping[str, Sequence[float]] = field(default_factory=dict)  # that even out tensors' channels first
     taps: Sequence[str] = ()  # tensors that this must leave as they are
     agreement: float | None = None  # top-1, with float32
+    weight_steps: int = FULL_STEPS  # either side of zero; a version 1 artifact does not say, and has them all
+    residuals: Sequence[str] = ()  # skip connections to quantise, so that TensorRT can fuse their additions
 
     @property
     def tensors(self) -> set[str]:
@@ -37,6 +41,7 @@ def convert(model: ir.Model, plan: Plan) -> ir.Model:
     """Tensors keep their names, so taps found on the float32 graph still apply."""
     if plan.precision == "fp32":
         return model
+    onnxruntime()  # the converters are parts of it
     previous = logging.root.manager.disable
     logging.disable(logging.WARNING)  # the converters write advice to the root logger
     try:
@@ -45,17 +50,7 @@ def convert(model: ir.Model, plan: Plan) -> ir.Model:
         logging.disable(previous)
     converted.graph.sort()  # the float16 converter appends its casts at the end
     converted.ir_version = IR_VERSION if converted.opset_imports[""] <= OPSET + 1 else converted.ir_version
-    return prune(converted)
-
-
-def integer_target(model: ir.Model) -> str | None:
-    """`tensorrt` for symmetric int8 Q/DQ, `cpu` for any other quantised graph, None for a float one."""
-    nodes = [node for node in model.graph if "Quantize" in node.op_type or node.op_type.startswith("QLinear")]
-    if not nodes:
-        return None
-    zeros = (constant_of(node.inputs[2]) if len(node.inputs) > 2 else None for node in nodes)
-    is_symmetric = all(zero is not None and zero.dtype == np.int8 and not zero.any() for zero in zeros)
-    return "tensorrt" if is_symmetric and all(node.op_type.endswith("uantizeLinear") for node in nodes) else "cpu"
+    return without_saturation(converted) if plan.target == "cpu" else prune(converted)
 
 
 def _to_float16(model: ir.Model, plan: Plan) -> ir.Model:
@@ -95,19 +90,20 @@ def _to_int8(model: ir.Model, plan: Plan) -> ir.Model:
         raise EdgeoodError("No layer of this network survives INT8. Use --precision fp16.")
     op = Builder(model)
     for node in filter(has_weights, nodes):
-        set_weights(op, node, on_integer_grid(weights_of(node)))
+        set_weights(op, node, on_integer_grid(weights_of(node), plan.weight_steps))
     prune(model)
     for_cpu = plan.target == "cpu"
     touched = {name_of(value) for node in nodes for value in (*node.inputs, *node.outputs) if value is not None}
+    residuals = [name for name in plan.residuals if name not in plan.keep_float]
     ranges = {
         name: tuple(np.array([bound], np.float32) for bound in plan.ranges[name])
-        for name in touched & plan.ranges.keys()
+        for name in touched.union(residuals) & plan.ranges.keys()
     }
     kinds = sorted({node.op_type for node in nodes})
     quantiser = QDQQuantizer(
         _typed_proto(model),
         per_channel=True,
-        reduce_range=False,
+        reduce_range=plan.weight_steps == SAFE_STEPS,
         weight_qType=QuantType.QInt8,
         activation_qType=QuantType.QUInt8 if for_cpu else QuantType.QInt8,
         tensors_range=TensorsData(CalibrationMethod.MinMax, ranges),
@@ -122,6 +118,8 @@ def _to_int8(model: ir.Model, plan: Plan) -> ir.Model:
             "QDQOpTypePerChannelSupportToAxis": {"MatMul": 1},
         },
     )
+    for name in residuals:
+        quantiser.quantize_activation_tensor(name)
     quantiser.quantize_model()
     return ir.serde.deserialize_model(quantiser.model.model)
 

@@ -55,28 +55,29 @@ def set_weights(op: Builder, node: Node, weights: Array) -> None:
     node.replace_input_with(1, op.constant(stored))
 
 
-def on_integer_grid(weights: Array) -> Array:
-    """The weights rounded to 127 steps either side of zero, each output's own, so that the errors cancel.
+def on_integer_grid(weights: Array, steps: int) -> Array:
+    """The weights rounded to `steps` either side of zero, each output's own, so that the errors cancel.
 
     Neighbouring pixels are alike and most activations are positive, so errors of one sign would add up to a bias.
     Each kernel's errors, and then each output's, are made to sum to under half a step (Guo et al., SQuant, 2022).
     """
-    step = np.abs(weights).max(axis=(2, 3), keepdims=True) / 127
+    step = np.abs(weights).max(axis=(2, 3), keepdims=True) / steps
     exact = np.divide(weights, step, out=np.zeros_like(weights), where=step > 0)
     rounded = np.rint(exact)
     if weights.shape[3] > 1:
-        rounded = _cancel_errors(rounded, exact)
+        rounded = _cancel_errors(rounded, exact, steps)
     rows = (*weights.shape[:2], -1)
-    on_grid: Array = _cancel_errors(rounded.reshape(rows), exact.reshape(rows)).reshape(weights.shape) * step
+    rounded = _cancel_errors(rounded.reshape(rows), exact.reshape(rows), steps)
+    on_grid: Array = rounded.reshape(weights.shape) * step
     return on_grid
 
 
-def _cancel_errors(rounded: Array, exact: Array) -> Array:
+def _cancel_errors(rounded: Array, exact: Array, steps: int) -> Array:
     """Round the other way those that came closest to it, until the errors along the last axis sum to about zero."""
     excess = np.rint((rounded - exact).sum(axis=-1, keepdims=True))
     leaning = (rounded - exact) * np.sign(excess)
     # The largest weight sets the step that the converter will find, so it stays where it is.
-    leaning[np.abs(exact) > 126.99] = -1
+    leaning[np.abs(exact) > steps - 0.01] = -1
     # Only a few change, so only they are put in order.
     count = max(1, int(np.abs(excess).max()))
     nearest = np.argpartition(-leaning, np.arange(count), axis=-1)[..., :count]

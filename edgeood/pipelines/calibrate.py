@@ -14,7 +14,8 @@ from edgeood.data.opening import open_data
 from edgeood.errors import EdgeoodError, some_of
 from edgeood.files import staged_file
 from edgeood.graph.anatomy import examine
-from edgeood.graph.precision import convert, integer_target
+from edgeood.graph.engine_form import integer_target
+from edgeood.graph.precision import convert
 from edgeood.graph.probe import relative_difference
 from edgeood.options import CalibrationOptions, GramOptions, ModelOptions, StrPath, split_options
 from edgeood.pipelines.preparation import Prepared, prepare, signature

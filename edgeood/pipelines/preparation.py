@@ -16,7 +16,8 @@ from edgeood.errors import EdgeoodError
 from edgeood.files import staged_file
 from edgeood.graph import io
 from edgeood.graph.anatomy import Anatomy, examine
-from edgeood.graph.precision import Plan, convert, integer_target
+from edgeood.graph.engine_form import integer_target
+from edgeood.graph.precision import Plan, convert
 from edgeood.graph.probe import Probe
 from edgeood.options import CalibrationOptions, ModelOptions
 from edgeood.pipelines.reduction import SAMPLES, plan_precision
@@ -70,7 +71,7 @@ def _plan(source: Source, anatomy: Anatomy, data: Dataset, settings: Calibration
     target = (settings.target or "cpu") if precision == "int8" else None
     identity = (io.digest(source.network.model), data.identity()) if settings.cache else (None,)
     taps = [tap.tensor for tap in (*anatomy.taps, anatomy.embedding)]
-    with cache_folder(*identity, source.input, precision, target, taps) as folder:
+    with cache_folder(*identity, source.input, precision, target, taps, asdict(Plan())) as folder:
         saved = folder / "plan.json"
         if not saved.exists():
             plan = plan_precision(source.network, precision, target, taps, data.sample(source.input, SAMPLES))

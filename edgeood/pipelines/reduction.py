@@ -16,10 +16,11 @@ from edgeood.graph.builder import name_of
 from edgeood.graph.equalising import channel_scales, equalise
 from edgeood.graph.flow import data_values
 from edgeood.graph.head import class_logits
-from edgeood.graph.integer_layers import quantised_nodes, quantised_tensors
+from edgeood.graph.integer_layers import quantised_nodes, quantised_tensors, residual_inputs
 from edgeood.graph.network import Network
 from edgeood.graph.precision import Plan, convert
 from edgeood.graph.probe import Probe, shapes
+from edgeood.graph.saturation import SAFE_STEPS
 from edgeood.graph.weights import with_stored_weights
 from edgeood.names import LOGITS
 from edgeood.progress import log
@@ -111,9 +112,10 @@ def _int8_plans(
     model = equalise(model, scales, taps)
     data, nodes = data_values(model.graph), quantised_nodes(model, target)
     touched = [name_of(value) for node in nodes for value in (*node.inputs, *node.outputs) if value in data]
-    rounded = dict.fromkeys(name for node in nodes for name in quantised_tensors(node, target, data))
+    residuals = residual_inputs(model) if target == "tensorrt" else []
+    rounded = dict.fromkeys([*(name for node in nodes for name in quantised_tensors(node, target, data)), *residuals])
     found = ranges.quantisation_ranges(model, dict.fromkeys([*touched, *rounded]), fitted, symmetric=target != "cpu")
-    whole = Plan("int8", target, ranges=found, scales=scales, taps=taps)
+    whole = Plan("int8", target, ranges=found, scales=scales, taps=taps, weight_steps=SAFE_STEPS, residuals=residuals)
     yield whole
 
     log.info("Finding the layers that bear INT8 badly")

@@ -7,9 +7,9 @@ import onnx_ir as ir
 
 from edgeood.errors import EdgeoodError
 from edgeood.graph import io
-from edgeood.graph.builder import Builder, prune
+from edgeood.graph.builder import prune
+from edgeood.graph.engine_form import engine_form
 from edgeood.graph.opset import expand_layer_norms
-from edgeood.names import IS_OOD, PREFIX
 from edgeood.runtime import nvidia
 
 MAX_BATCH = 32
@@ -39,7 +39,7 @@ def build_engine(
     network = builder.create_network(0 if flag is None else 1 << int(flag))
     parser = trt.OnnxParser(network, nvidia.logger())
 
-    model = _with_integer_verdict(model)
+    model = engine_form(model)
     if not parser.supports_operator("LayerNormalization"):
         model = expand_layer_norms(model)
     with io.on_disk(prune(model)) as path:
@@ -68,18 +68,6 @@ def build_engine(
             "TensorRT could not build the engine; its reason is above. If memory ran out, lower --max-batch."
         )
     return Engine(bytes(plan), bytes(cache.serialize()))
-
-
-def _with_integer_verdict(model: ir.Model) -> ir.Model:
-    """Older DeepStream releases refuse a boolean layer, so an engine's `is_ood` is int32."""
-    op = Builder(model.clone())
-    outputs = op.model.graph.outputs
-    for position, verdict in [(position, value) for position, value in enumerate(outputs) if value.name == IS_OOD]:
-        verdict.name = f"{PREFIX}{IS_OOD}"
-        integer = op.Cast(verdict, to=ir.DataType.INT32)
-        integer.name, integer.dtype, integer.shape = IS_OOD, ir.DataType.INT32, verdict.shape
-        outputs[position] = integer
-    return op.model
 
 
 def _follow_graph_types(trt: Any, network: Any, config: Any, model: ir.Model) -> None:

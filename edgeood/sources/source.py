@@ -18,6 +18,7 @@ from edgeood.errors import EdgeoodError
 from edgeood.graph import io
 from edgeood.graph.network import Network, prepare, tidy
 from edgeood.graph.probe import Shape
+from edgeood.graph.saturation import without_saturation
 from edgeood.names import METADATA_KEY
 from edgeood.options import ModelOptions
 from edgeood.sources.inputs import DeclaredShape, resolve_input
@@ -59,7 +60,8 @@ def load_source(
     modules = _modules(graph)
     own = saved_classes or opened.classes
     has_names = bool(given or own)
-    network = prepare(tidy(graph), spec.shape, logits=options.logits, has_class_names=has_names, modules=modules)
+    graph = without_saturation(tidy(graph))
+    network = prepare(graph, spec.shape, logits=options.logits, has_class_names=has_names, modules=modules)
     classes = _classes(given, own, max(network.probe_logits.shape[1], 2))
     return Source(
         _public_name(str(model)) if is_spec else type(model).__name__, network, spec, classes, opened.fingerprint
