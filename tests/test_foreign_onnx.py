@@ -132,10 +132,12 @@ def test_other_opsets_become_17(same_as_plain, export, save, opset):
     assert edgeood.inspect(export(save(plain(opset=opset)), inputs(20)))["opset"] == 17
 
 
-@pytest.mark.parametrize(("activation", "opset"), [("Gelu", 17), ("Mish", 20)])
-def test_a_later_operator_is_spelled_out_or_keeps_its_opset(export, save, activation, opset):
+@pytest.mark.parametrize(("later", "opset"), [("Gelu", 17), ("wrapping Pad", 20)])
+def test_a_later_operator_is_spelled_out_or_keeps_its_opset(export, save, later, opset):
     g = Graph(SHAPE, opset=20)
-    scores(g, g.ReduceMax(getattr(g, activation)(cnn_body(g, g.input)), [2, 3], keepdims=0))
+    x = cnn_body(g, g.input)
+    x = g.Gelu(x) if later == "Gelu" else g.Pad(x, [0, 0, 1, 1] * 2, mode="wrap")
+    scores(g, g.ReduceMax(x, [2, 3], keepdims=0))
     model = g.model(scores=["N", 5])
     out = export(save(onnx.shape_inference.infer_shapes(model)), inputs(20))
     assert edgeood.inspect(out)["opset"] == opset
