@@ -60,7 +60,7 @@ def stored_features(model, folders, **options):
     sets = [open_data(folder) for folder in folders]
     settings = CalibrationOptions()
     prepared = prepare(f"timm:{model}", sets[0], ModelOptions(**options), settings)
-    extractor, _ = prepared.extractor(settings)
+    extractor = prepared.extractor(settings)
     with ExitStack() as stack:
         rows = []
         for data in sets:

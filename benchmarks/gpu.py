@@ -1,61 +1,143 @@
-"""Every check that needs a GPU: the marked tests, the engine against its graph, its overhead, and eager PyTorch.
+"""Every check that needs a GPU, with TensorRT or TensorRT-RTX. It downloads nothing, and exits non-zero on a miss.
 
-Needs the `gpu`, `torch` and `test` extras, and the libraries that agreement.py names. Exits non-zero on a miss.
+First the tests marked `gpu`: each precision, uint8 input, NaN, changing batch sizes and verdicts against the CPU.
+Then a full-size network with random weights: its engine against its graph, fused / forward, and eager PyTorch running
+the method of Dadalto et al. It needs the `torch` and `test` extras beside a GPU install.
 """
 
+import argparse
 import subprocess
 import sys
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+import timm
 import torch
-from common import RESNET, VIT, arguments, heading, row, thousand_class_peer
+from common import heading, row
 
 import edgeood
-from edgeood.data.opening import open_data
 from edgeood.evaluation.timing import interleave, ratio
-from edgeood.runtime import nvidia
+from edgeood.runtime import cuda
+from edgeood.runtime.backends import TensorRT
+from edgeood.runtime.engine_builder import require_builder
+from edgeood.runtime.tensorrt_library import tensorrt_version
 
 MOST_OVERHEAD = {1: 1.05, 32: 1.03}
 LEAST_SPEED_UP = 5
+LEAST_SAME_VERDICTS = 0.97
+CLASSES = 10
+TAPS = ["layer1", "layer2", "layer3", "layer4", "global_pool", "fc"]  # the paper's
+TORCH_DEVICE = "cuda"
+
+
+def made_up_images(count, seed):
+    """Noisy copies of one coarse pattern a class, already normalised."""
+    patterns = torch.randn(CLASSES, 3, 2, 2, generator=torch.Generator().manual_seed(0))
+    labels = torch.arange(count) % CLASSES
+    noise = torch.randn(count, 3, 224, 224, generator=torch.Generator().manual_seed(seed))
+    return torch.nn.functional.interpolate(patterns[labels], 224, mode="bilinear") + 0.3 * noise, labels
+
+
+def classifier(name, images, labels):
+    """Random weights, but with live statistics and a fitted head: INT8 rightly refuses a network that only guesses."""
+    torch.manual_seed(0)
+    model = timm.create_model(name, num_classes=CLASSES).to(images.device)
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.momentum = 1.0
+            layer.weight.clamp_(min=0.1)  # timm starts each residual branch at zero
+    model.train()(images)
+    embeddings = model.eval().forward_head(model.forward_features(images), pre_logits=True)
+    centre = embeddings.mean(dim=0)
+    means = torch.stack([embeddings[labels == label].mean(dim=0) for label in range(CLASSES)]) - centre
+    model.fc.weight.copy_(10 * means / means.square().sum(dim=1, keepdim=True))
+    model.fc.bias.copy_(-model.fc.weight @ centre)
+    return model
+
+
+class EagerProjection:
+    """Algorithms 1 and 2 of the paper, with forward hooks, as a research library runs them."""
+
+    def __init__(self, model, images, labels):
+        self.model, self.pooled = model, {}
+        for name in TAPS:
+            model.get_submodule(name).register_forward_hook(partial(self._pool, name))
+        model(images)
+        self.prototypes = {
+            name: torch.nn.functional.normalize(torch.stack([z[labels == each].mean(dim=0) for each in range(CLASSES)]))
+            for name, z in self.pooled.items()
+        }
+        trajectories = self._trajectories(images)
+        self.largest = trajectories.amax(dim=0)
+        self.reference = (trajectories / self.largest).mean(dim=0)
+
+    def __call__(self, images):
+        return -(self._trajectories(images) / self.largest) @ self.reference / self.reference.square().sum()
+
+    def _pool(self, name, _module, _inputs, output):
+        self.pooled[name] = output.amax(dim=(2, 3)) if output.ndim == 4 else output
+
+    def _trajectories(self, images):
+        softmax = self.model(images).softmax(dim=1)
+        return torch.stack([(z @ self.prototypes[name].T * softmax).sum(dim=1) for name, z in self.pooled.items()], 1)
+
+
+def measure(network, peer, precision, calibration, fresh):
+    with tempfile.TemporaryDirectory() as out:
+        edgeood.export(network, calibration, out, precision=precision, engine=True, runtime="cpu", cache=False)
+        engine, graph = edgeood.load(out, "tensorrt"), edgeood.load(out, "cpu")
+        same = float(np.mean(engine(fresh).is_ood == graph(fresh).is_ood))
+        results = edgeood.bench(out, batch_sizes=list(MOST_OVERHEAD), seconds=2, runtime="tensorrt")["results"]
+    overheads = {each["batch"]: each["ratio"]["median"] for each in results}
+    # Both start from an array on the host, and end with the score there.
+    calls = {
+        "peer": lambda: peer(torch.from_numpy(fresh[:1]).to(TORCH_DEVICE)).cpu(),
+        "ours": lambda: engine(fresh[:1]),
+    }
+    times = interleave(calls, 2, warm_up=10)
+    speed_up = ratio(times["peer"], times["ours"])["median"]
+    row(precision, same, *overheads.values(), speed_up, digits=3)
+    is_cheap = all(overheads[size] <= most for size, most in MOST_OVERHEAD.items())
+    return same >= LEAST_SAME_VERDICTS and is_cheap and speed_up >= LEAST_SPEED_UP
 
 
 @torch.no_grad()
 def main():
-    given = arguments(__doc__, models=[RESNET, VIT], test_sets=False).parse_args()
-    if problem := nvidia.tensorrt_problem():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--model", default="resnet50", help="a ResNet of timm's")
+    parser.add_argument("--precisions", nargs="+", default=["fp16", "int8", "fp32"])
+    given, started = parser.parse_args(), time.monotonic()
+    try:
+        TensorRT().require()
+        require_builder(0)
+    except edgeood.EdgeoodError as problem:
         sys.exit(f"Nothing was checked: {problem}")
-    tests = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-m", "gpu", Path(__file__).parent.parent / "tests"], check=False
-    )
-    passed = tests.returncode == 0
-    print(f"{nvidia.gpu_name()}, {nvidia.tensorrt_version()}")
-    heading("Model", "Precision", "Same verdicts", "Fused / forward at 1", "at 32", "Eager PyTorch / ours at 1")
-    for model in given.models:
-        peer = thousand_class_peer(model, "cuda")
-        for precision in ("fp32", "fp16", "int8"):
-            with tempfile.TemporaryDirectory() as out:
-                edgeood.export(f"timm:{model}", given.data, out, precision=precision, engine=True)
-                engine, graph = edgeood.load(out, "tensorrt"), edgeood.load(out, "cpu")
-                images = open_data(given.data).sample(engine.description.input, 100)
-                same = float(np.mean(engine(images).is_ood == graph(images).is_ood))
-                results = edgeood.bench(out, batch_sizes=list(MOST_OVERHEAD), runtime="tensorrt")["results"]
-            overheads = {each["batch"]: each["ratio"]["median"] for each in results}
-            # Both start from an array on the host, and end with the score there.
-            calls = {
-                "peer": lambda x=images[:1], peer=peer: peer(torch.from_numpy(x).cuda()).cpu(),
-                "ours": partial(engine, images[:1]),
-            }
-            times = interleave(calls, 3, warm_up=10)
-            speed_up = ratio(times["peer"], times["ours"])["median"]
-            row(model, precision, same, *overheads.values(), speed_up, digits=3)
-            passed &= (
-                same >= 0.97
-                and speed_up >= LEAST_SPEED_UP
-                and all(overheads[size] <= most for size, most in MOST_OVERHEAD.items())
-            )
+    print(f"{cuda.gpu_name(0)}, {tensorrt_version()}", flush=True)
+
+    tests = Path(__file__).parent.parent / "tests"
+    files = [tests / "test_running_engines.py", tests / "test_tensorrt.py"]
+    pytest = [sys.executable, "-m", "pytest", "-q", "-n", "4", "-m", "gpu", "--tb=short", *files]
+    passed = subprocess.run(pytest, check=False).returncode == 0
+
+    images, labels = made_up_images(100, seed=1)
+    fresh = torch.cat([made_up_images(80, seed=2)[0], torch.randn(20, 3, 224, 224)]).numpy()
+    model = classifier(given.model, images.to(TORCH_DEVICE), labels.to(TORCH_DEVICE))
+    with tempfile.TemporaryDirectory() as folder:
+        network = Path(folder, "network.onnx")  # converted once for all precisions
+        shapes = ({0: torch.export.Dim.DYNAMIC},)
+        torch.onnx.export(model.cpu(), (images[:2],), network, dynamic_shapes=shapes, verbose=False)
+        peer = EagerProjection(model.to(TORCH_DEVICE), images.to(TORCH_DEVICE), labels.to(TORCH_DEVICE))
+        heading(given.model, "Same verdicts", "Fused / forward at 1", "at 32", "Eager PyTorch / ours at 1")
+        for precision in given.precisions:
+            try:
+                passed &= measure(network, peer, precision, (images.numpy(), labels.numpy()), fresh)
+            except edgeood.EdgeoodError as problem:
+                row(precision, " ".join(str(problem).split()))
+                passed = False
+    print(f"{'Passed' if passed else 'Failed'} in {time.monotonic() - started:.0f} s")
     sys.exit(int(not passed))
 
 

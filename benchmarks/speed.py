@@ -40,7 +40,7 @@ from edgeood.evaluation.timing import interleave, ratio
 from edgeood.graph import io
 from edgeood.graph.probe import probe_inputs
 from edgeood.pipelines.bundle import bare_network, open_bundle
-from edgeood.runtime.graphs import open_graph
+from edgeood.runtime.backends import Cpu, RuntimeChoice
 from edgeood.scores import METHODS
 from edgeood.scores.features import pooled_features
 
@@ -142,9 +142,9 @@ def folder(given):
         out = bundle(model, given.thin_data)
         detector, network = edgeood.load(out, "cpu"), bare_network(open_bundle(out)[0])
         features = pooled_features(Calibration.load(out / "calibration.npz").anatomy)
-        extractor = Extractor(network, detector.description.input, "cpu", cache=False)
+        extractor = Extractor(network, detector.description.input, RuntimeChoice("cpu"), cache=False)
         for name, images in (("--in", Path(given.inside)), ("12 megapixels", large)):
-            limit = partial(bound, find_images(images), open_graph(network, "cpu"), batch_of(BATCH_SIZE))
+            limit = partial(bound, find_images(images), Cpu().open_graph(network, BATCH_SIZE), batch_of(BATCH_SIZE))
             calls = {
                 "bound": limit,
                 "predict": partial(detector, images),

@@ -14,6 +14,10 @@ class UnreadableImageError(EdgeoodError):
     """One image cannot be decoded. The others in its batch are still good."""
 
 
+class NotInstalledError(EdgeoodError):
+    """This machine has no such runtime at all, so passing it over needs no warning."""
+
+
 class NotApplicableError(EdgeoodError):
     """A method cannot work on this network or this much data."""
 

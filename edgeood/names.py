@@ -6,7 +6,8 @@ IS_OOD = "is_ood"
 P_VALUE = "p_value"
 TRAJECTORY = "trajectory"
 OPTIONAL_OUTPUTS = (P_VALUE, TRAJECTORY)
-OUTPUTS = (LOGITS, OOD_SCORE, IS_OOD, *OPTIONAL_OUTPUTS)
+REQUIRED_OUTPUTS = (LOGITS, OOD_SCORE, IS_OOD)
+OUTPUTS = (*REQUIRED_OUTPUTS, *OPTIONAL_OUTPUTS)
 
 PREFIX = "edgeood/"  # of every node and tensor that edgeood adds
 METADATA_KEY = "edgeood"

@@ -59,6 +59,7 @@ class CalibrationOptions:
     precision: str | None = None
     target: str | None = None
     runtime: str = "auto"
+    gpu: int | None = None
     cache: bool = True
 
     def __post_init__(self) -> None:

@@ -1,16 +1,18 @@
+import gc
 import itertools
 import os
 
 import networks
 import onnx
 import pytest
+import stand_in_gpu
 from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
 from PIL import Image
 
 import edgeood
 from edgeood.cli.main import cli
-from edgeood.runtime import nvidia
+from edgeood.runtime.backends import TensorRT
 
 os.environ["HF_HUB_OFFLINE"] = "1"
 settings.register_profile(
@@ -20,8 +22,23 @@ settings.load_profile("seeded")
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and (problem := nvidia.tensorrt_problem()):
-        pytest.skip(problem)
+    if item.get_closest_marker("gpu"):
+        try:
+            TensorRT().require()
+        except edgeood.EdgeoodError as problem:
+            pytest.skip(str(problem))
+
+
+@pytest.fixture
+def stand_in(monkeypatch):
+    """Two GPUs that are stand-ins, whose engines ONNX Runtime computes."""
+
+    def load(model):
+        session = networks.session(model)
+        return lambda batch: networks.run(session, batch)
+
+    yield stand_in_gpu.install(monkeypatch, load)
+    gc.collect()  # engines must be freed by the driver that made them
 
 
 @pytest.fixture(scope="session", autouse=True)

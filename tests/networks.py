@@ -131,19 +131,23 @@ def inputs(count, **options):
     return normalised(pictures(count, **options)[0])
 
 
-def run(model, batch, options=None):
-    """All outputs by name, with onnxruntime alone."""
+def session(model, options=None):
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
-    session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
-    names = [each.name for each in session.get_outputs()]
-    return dict(zip(names, session.run(None, {session.get_inputs()[0].name: batch}), strict=True))
+    return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+
+
+def run(model, batch):
+    """All outputs by name, with onnxruntime alone."""
+    loaded = model if isinstance(model, onnxruntime.InferenceSession) else session(model)
+    names = [each.name for each in loaded.get_outputs()]
+    return dict(zip(names, loaded.run(None, {loaded.get_inputs()[0].name: batch}), strict=True))
 
 
 def run_unfused(model, batch):
     """Node by node, so that Q/DQ layers compute in float and no integer kernel has a say."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return run(model, batch, options)
+    return run(session(model, options), batch)
 
 
 def tensors(model, batch, names):

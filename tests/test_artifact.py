@@ -73,7 +73,7 @@ def test_files_of_a_newer_version_say_so(export, save, cnn, artifact, bundle):
         export(cnn, calibration=artifact)
 
     model = onnx.load(bundle / "model.onnx")
-    onnx.helper.set_model_props(model, {"edgeood": '{"version": 2}'})
+    onnx.helper.set_model_props(model, {"edgeood": '{"version": 99}'})
     with pytest.raises(edgeood.EdgeoodError, match="newer edgeood"):
         edgeood.load(save(model))
 

@@ -10,7 +10,6 @@ from onnx.reference import ReferenceEvaluator
 import edgeood
 from edgeood.graph import io
 from edgeood.pipelines import preparation, reduction
-from edgeood.runtime.engine_builder import float32_nodes
 
 FORMS = [{"precision": "fp16"}, {"precision": "int8"}, {"precision": "int8", "target": "tensorrt"}]
 
@@ -78,12 +77,6 @@ def test_layers_that_would_overflow_float16_stay_in_float32(export, save):
     # The reference evaluator really computes in float16, which ONNX Runtime's CPU provider avoids.
     (logits,) = ReferenceEvaluator(str(out / "model.onnx")).run(["logits"], {"image": inputs(2)})
     np.testing.assert_allclose(logits, networks.run(model, inputs(2))["scores"], atol=0.1)
-
-    # TensorRT 8 ignores the graph's types, and has to be told of each such layer.
-    exported = ir.load(out / "model.onnx")
-    pinned = [node for node in exported.graph if node.name in float32_nodes(exported)]
-    assert {"huge", "is_ood"} <= {node.outputs[0].name for node in pinned}
-    assert "Conv" not in {node.op_type for node in pinned}
 
 
 def fragile(layers, robust_layers=0):

@@ -1,23 +1,24 @@
 """Real engines. TensorRT-RTX builds them with no GPU present; running them takes one."""
 
 import json
+import platform
 import shutil
-from concurrent.futures import ThreadPoolExecutor
 
 import networks
 import numpy as np
 import onnx_ir as ir
+import onnxruntime
 import pytest
-from networks import HALF, inputs, normalised
+from networks import HALF, inputs
 
 import edgeood
 from edgeood.graph.opset import expand_layer_norms
-from edgeood.runtime import nvidia, ort
+from edgeood.runtime import cuda, tensorrt_library
 from edgeood.runtime.engine_builder import build_engine
 from edgeood.runtime.engine_record import EngineRecord
 from edgeood.scores import METHODS
 
-without_a_gpu = pytest.mark.skipif(nvidia.gpu_problem() is None, reason="this machine has a GPU")
+without_a_gpu = pytest.mark.skipif(cuda.has_driver(), reason="this machine has a GPU")
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +28,7 @@ def built(export, cnn, photos):
 
 def assert_built(out):
     record = json.loads((out / "model.engine.json").read_text())
-    assert record["tensorrt"].split()[1] == nvidia.tensorrt().__version__
+    assert record["tensorrt"].split()[1] == tensorrt_library.tensorrt().__version__
     assert b"ood_score" in (out / "model.engine").read_bytes()  # a plan lists its tensors by name
 
 
@@ -59,7 +60,7 @@ def test_the_form_for_tensorrt_8_5_is_equal_and_builds(export, vit):
     assert not {"LayerNormalization", "IsInf", "Einsum"} & {node.op_type for node in expanded.graph}
     found, expected = networks.run(ir.to_proto(expanded), inputs(3, seed=1)), networks.run(path, inputs(3, seed=1))
     np.testing.assert_allclose(found["ood_score"], expected["ood_score"], atol=1e-3)
-    assert b"ood_score" in build_engine(expanded).plan
+    assert b"ood_score" in build_engine(expanded, None).plan
 
 
 def test_build_takes_a_batch_range_and_survives_a_damaged_timing_cache(bundle, tmp_path, command):
@@ -85,11 +86,12 @@ def test_an_operator_that_tensorrt_lacks_is_named_and_nothing_is_written(save, t
     assert not (tmp_path / "out").exists()
 
 
-def test_a_stale_or_foreign_engine_gets_the_command_that_rebuilds_it(built, cnn, tmp_path):
+def test_a_stale_or_foreign_engine_gets_the_command_that_rebuilds_it(built, cnn, tmp_path, request):
     out = shutil.copytree(built, tmp_path / "my out")
+    request.getfixturevalue("stand_in")
     graph, advice = out / "model.onnx", "Run: edgeood build '.*my out'"
-    with pytest.raises(edgeood.EdgeoodError, match=rf"(?s)this is tensorrt 8\.5\.2 on Orin.*{advice}"):
-        EngineRecord.load(graph).require_platform(graph, "tensorrt 8.5.2", "Orin")
+    with pytest.raises(edgeood.EdgeoodError, match=rf"(?s)this is tensorrt 8\.5\.2 on Stand-in.*{advice}"):
+        EngineRecord.load(graph).require_platform(graph, "tensorrt 8.5.2", 0)
     edgeood.export(cnn, inputs(20), out, runtime="cpu")
     with pytest.raises(edgeood.EdgeoodError, match=f"(?s)is stale.*{advice}"):
         EngineRecord.load(graph)
@@ -116,49 +118,56 @@ def test_asking_for_a_gpu_never_gives_the_cpu(built, cnn, export, runtime):
 
 
 @without_a_gpu
-def test_a_clash_of_the_two_wheels_is_named_with_its_cure(bundle, tmp_path, monkeypatch):
-    for name in ("onnxruntime-1.23.0.dist-info", "onnxruntime_gpu-1.23.0.dist-info"):
-        (tmp_path / name).mkdir()
-    monkeypatch.setattr(ort.onnxruntime, "__file__", str(tmp_path / "onnxruntime" / "__init__.py"))
-    with pytest.raises(edgeood.EdgeoodError, match=r"(?s)both installed.*pip uninstall -y onnxruntime onnxruntime-gpu"):
+def test_naming_a_gpu_never_gives_the_cpu(built):
+    for attempt in (lambda: edgeood.load(built, gpu=0), lambda: edgeood.build(built, gpu=0)):
+        with pytest.raises(edgeood.EdgeoodError, match="no NVIDIA driver"):
+            attempt()
+
+
+@without_a_gpu
+@pytest.mark.parametrize(
+    ("machine", "has_gpu_wheel", "cure"),
+    [
+        ("x86_64", True, "both installed.*pip install --force-reinstall --no-deps onnxruntime-gpu==1.23.0$"),
+        ("aarch64", True, "both installed.*pip install --force-reinstall --no-deps THE_WHEEL_THAT_YOU_INSTALLED$"),
+        ("x86_64", False, "no CUDA support.*make install-gpu"),
+        ("aarch64", False, "no CUDA support.*edgeood build"),
+    ],
+)
+def test_the_cure_for_a_missing_provider_uninstalls_nothing(
+    bundle, tmp_path, monkeypatch, machine, has_gpu_wheel, cure
+):
+    if has_gpu_wheel:
+        (record := tmp_path / "onnxruntime_gpu-1.23.0.dist-info").mkdir()
+        (record / "METADATA").write_text("Name: onnxruntime-gpu\nVersion: 1.23.0\n")
+        monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(platform, "machine", lambda: machine)
+    with pytest.raises(edgeood.EdgeoodError, match=f"(?s){cure}") as refusal:
         edgeood.load(bundle, "cuda")
+    assert "uninstall" not in str(refusal.value)
 
 
 @without_a_gpu
 @pytest.mark.filterwarnings("ignore:Specified provider")
 def test_a_listed_provider_that_cannot_start_is_passed_over(cnn, tmp_path, monkeypatch):
-    monkeypatch.setattr(ort.onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
-    monkeypatch.setattr(nvidia, "has_bindings", lambda: False)
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    monkeypatch.setattr(cuda, "has_bindings", lambda: False)
     assert edgeood.export(cnn, inputs(20), tmp_path)["runtime"] == "cpu"
-    with pytest.raises(edgeood.EdgeoodError, match=r"(?s)could not start CUDA.*onnxruntime-gpu\[cuda,cudnn\]"):
+    with pytest.raises(edgeood.EdgeoodError, match=r"(?s)could not start CUDA.*make install-gpu"):
         edgeood.load(tmp_path, "cuda")
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
-@pytest.mark.parametrize("family", ["cnn", "vit"])
-@pytest.mark.parametrize("method", ["blend", "projection", "gram"])
-def test_an_engine_gives_the_graphs_outputs(export, request, method, family, precision):
-    out = export(request.getfixturevalue(family), inputs(200), method=method, precision=precision, engine=True)
-    batch = np.concatenate([inputs(60, seed=1), normalised(networks.strangers(10))])  # past the engine's 32
-    batch[5, 0, 0, 0] = np.nan
-    found, expected = edgeood.load(out, "tensorrt")(batch), edgeood.load(out, "cpu")(batch)
-    tolerance = 2e-3 if precision == "fp32" else 0.15
-    np.testing.assert_allclose(found.ood_score, expected.ood_score, atol=tolerance, rtol=tolerance)
-    assert found.is_ood[5]
+def test_tensorrts_errors_reach_our_messages_and_not_stdout(capfd):
+    trt = tensorrt_library.tensorrt()
+    builder = trt.Builder(tensorrt_library.logger())
+    assert builder.build_serialized_network(builder.create_network(0), builder.create_builder_config()) is None
+    assert "output" in tensorrt_library.last_errors()
+    assert capfd.readouterr().out == ""
 
 
 @pytest.mark.gpu
-def test_an_engine_takes_changing_batch_sizes_from_several_threads(built):
-    engine, graph = edgeood.load(built, "tensorrt"), edgeood.load(built, "cpu")
-    batches = [inputs(size, seed=seed) for seed, size in enumerate([1, 1, 1, 1, 7, 7, 7, 40, 1, 1, 1] * 3)]
-    with ThreadPoolExecutor(3) as pool:
-        for results in (list(map(engine, batches)), pool.map(engine, batches)):
-            for found, batch in zip(results, batches, strict=True):
-                np.testing.assert_allclose(found.logits, graph(batch).logits, atol=1e-3)
-
-
-@pytest.mark.gpu
-def test_calibration_runs_on_tensorrt(detector, cnn):
-    on_gpu, on_cpu = (detector(cnn, inputs(100), runtime=runtime).description for runtime in ("tensorrt", "cpu"))
-    assert on_gpu.threshold == pytest.approx(on_cpu.threshold, abs=0.01)
+def test_the_cuda_provider_gives_the_cpus_scores(bundle):
+    if "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
+        pytest.skip("onnxruntime-gpu is not installed")
+    found, expected = (edgeood.load(bundle, runtime)(inputs(40, seed=1)) for runtime in ("cuda", "cpu"))
+    np.testing.assert_allclose(found.ood_score, expected.ood_score, atol=2e-3)

@@ -1,6 +1,7 @@
 """Appending the score, the verdict and the optional outputs to the network."""
 
 from collections.abc import Collection
+from math import isqrt, prod
 
 import numpy as np
 import onnx_ir as ir
@@ -13,7 +14,7 @@ from edgeood.calibration.threshold import alarm_rank
 from edgeood.errors import EdgeoodError
 from edgeood.graph.builder import Builder, prune
 from edgeood.scores.base import Score
-from edgeood.scores.features import ScoreBuilder, input_sum
+from edgeood.scores.features import ScoreBuilder
 
 _KNOTS = 2048
 
@@ -47,11 +48,34 @@ def _fail_closed(op: ScoreBuilder, measures: Value, score: Score, calibration: C
     A comparison does it, since every one with NaN is false. TensorRT 8.5 has no IsInf, and later ones fold x - x to 0.
     """
     value = score.combine(op, measures, calibration.statistics)
-    watched = [*dict.fromkeys([measures, value]), input_sum(op)]
-    if score.may_hide_nan:
-        watched += op.taken.values()
-    size = op.ReduceL1(op.join([each for each in watched if each is not None]), axes=[1])
-    return op.Where(op.Less(size, names.WORST_SCORE), value, names.WORST_SCORE)
+    # TensorRT's Min, Max and Clip, and any choice of a class, can drop a NaN. So all that the score read is watched.
+    widths = {measures: score.measures, value: 1} | {taken: feature.width for feature, taken in op.taken.items()}
+    if (level := _input_level(op)) is not None:
+        widths[level] = 1
+    count = sum(widths.values())
+    size = op.MatMul(op.Abs(op.join(list(widths))), _averaging(count))
+    return op.Where(op.Less(size, names.WORST_SCORE / count), value, names.WORST_SCORE)
+
+
+def _input_level(op: Builder) -> Value | None:
+    """Each image's mean, which is finite only if all its values are. The network itself may swallow a NaN."""
+    image = op.model.graph.inputs[0]
+    if image.dtype == ir.DataType.UINT8:
+        return None
+    assert image.shape is not None
+    count = prod(ir.Shape(image.shape[1:]).numpy())
+    # In two steps, to keep the constants small.
+    rows = next(each for each in range(isqrt(count), 0, -1) if count % each == 0)
+    columns = op.MatMul(_averaging(rows).T, op.Reshape(image, [-1, rows, count // rows]))
+    return op.MatMul(op.Flatten(columns), _averaging(count // rows))
+
+
+def _averaging(count: int) -> Array:
+    """Weights whose product with a row is its mean.
+
+    No partial sum then passes the largest value. A plain sum would overflow wherever a runtime chose float16 for it.
+    """
+    return np.full((count, 1), 1 / count)
 
 
 def _p_value(op: Builder, value: Value, held_out: Array, rate: float) -> Value:

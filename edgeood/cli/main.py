@@ -106,12 +106,12 @@ def calibrate(model: str, data: str, out: str, as_json: bool, **options: Any) ->
 @click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
 @parsing.runtime_option
 @json_option
-def predict(out: str, inputs: tuple[str, ...], runtime: str | None, as_json: bool) -> None:
+def predict(out: str, inputs: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Score images, folders and .npy files.
 
     Each line has the verdict, the score, the confidence, the label and the path.
     """
-    if unreadable := print_predictions(call(edgeood.load, out, runtime=runtime), inputs, as_json):
+    if unreadable := print_predictions(call(edgeood.load, out, **options), inputs, as_json):
         raise EdgeoodError(f"{unreadable} of the images could not be read, and count as flagged. Mend or remove them.")
 
 
@@ -129,6 +129,7 @@ def inspect(model: str, as_json: bool, **options: Any) -> None:
 @click.argument("out")
 @option("--opt-batch", type=int, help="The batch size to tune for. Default: 1.")
 @option("--max-batch", type=int, help="The largest batch. Default: 32.")
+@parsing.gpu_option
 @json_option
 def build(out: str, as_json: bool, **options: Any) -> None:
     """Build OUT/model.engine for this machine's GPU."""

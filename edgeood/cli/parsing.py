@@ -64,7 +64,10 @@ def _group(*options: Decorator) -> Decorator:
 
 option = click.option
 json_option = option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-runtime_option = option("--runtime", type=click.Choice(names.RUNTIMES), help="Default: the best one present.")
+gpu_option = option("--gpu", type=click.IntRange(0), metavar="N", help="Which GPU to use. Default: 0, if there is one.")
+runtime_option = _group(
+    option("--runtime", type=click.Choice(names.RUNTIMES), help="Default: the best one that works here."), gpu_option
+)
 report_option = option("--report", metavar="FILE", help="Also write an HTML page with charts and the worst mistakes.")
 test_set_options = _group(
     option("--in", "inside", required=True, metavar="DIR", help="Fresh in-distribution images."),

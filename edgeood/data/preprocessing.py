@@ -104,6 +104,13 @@ class InputSpec:
     dtype: str
     preprocessing: Preprocessing | None
 
+    def from_frames(self, frames: Array) -> Array:
+        """Inputs from uint8 [N, height, width, channels] of the network's size."""
+        inputs = np.empty((len(frames), *self.shape), self.dtype)
+        for frame, row in zip(frames, inputs, strict=True):
+            self.require_preprocessing().normalise(frame, row)
+        return inputs
+
     def require_preprocessing(self) -> Preprocessing:
         if self.preprocessing is None:
             raise EdgeoodError(

@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx_ir as ir
+from onnx_ir.passes.common import ShapeInferencePass
 
 from edgeood.graph.builder import Builder, constant_of, prune
 from edgeood.graph.saturation import UNSIGNED_OFFSET, operand
@@ -14,6 +15,11 @@ def engine_form(model: ir.Model) -> ir.Model:
     _respell_stored_integers(op)
     op.model.graph.sort()
     return prune(op.model)
+
+
+def with_types(model: ir.Model) -> ir.Model:
+    """A copy in which every tensor's type is known, where a converter or a foreign exporter left notes out."""
+    return ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(model.clone()).model
 
 
 def integer_target(model: ir.Model) -> str | None:

@@ -40,6 +40,14 @@ def data_values(graph: ir.Graph, *, or_shape: bool = False) -> dict[Value, None]
     return data
 
 
+def is_reduced(graph: ir.Graph) -> bool:
+    """Whether it computes in float16 or integers."""
+    return any(
+        "Quantize" in node.op_type or any(each and each.dtype == ir.DataType.FLOAT16 for each in node.inputs)
+        for node in graph
+    )
+
+
 def data_operands(node: Node, data: Collection[Value]) -> list[Value]:
     return [value for value in operands(node) if value in data]
 

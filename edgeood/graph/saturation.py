@@ -44,8 +44,8 @@ def _make_unsigned(op: Builder, node: Node, weights_at: int, zero_at: int) -> No
         return
     zero = constant_of(operand(node, zero_at))
     if zero is None:
-        scale = constant_of(node.inputs[1]) if node.op_type == "DequantizeLinear" else None
-        zero = np.zeros(np.shape(scale), np.int8)
+        shape = np.shape(constant_of(node.inputs[1])) if node.op_type == "DequantizeLinear" else ()
+        zero = np.zeros(shape, np.int8)
     node.resize_inputs(max(len(node.inputs), zero_at + 1))
     for index, signed in ((weights_at, weights), (zero_at, zero)):
         node.replace_input_with(index, op.typed_constant(signed.astype(np.int16) + UNSIGNED_OFFSET, np.uint8))

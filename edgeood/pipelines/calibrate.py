@@ -9,8 +9,9 @@ import numpy as np
 from edgeood.calibration.artifact import Calibration, is_artifact, threshold_for
 from edgeood.calibration.labels import choose_labels
 from edgeood.calibration.threshold import cross_fit, require_enough
-from edgeood.data.datasets import Dataset
+from edgeood.data.datasets import BATCH_SIZE, Dataset
 from edgeood.data.opening import open_data
+from edgeood.data.preprocessing import InputSpec
 from edgeood.errors import EdgeoodError, some_of
 from edgeood.files import staged_file
 from edgeood.graph.anatomy import examine
@@ -64,8 +65,10 @@ def fit(
     """The calibration, and the runtime that the network ran on."""
     source, anatomy, plan = prepared.source, prepared.anatomy, prepared.plan
     rate, method = settings.false_alarm_rate or FALSE_ALARM_RATE, settings.method or DEFAULT_METHOD
-    extractor, runtime = prepared.extractor(settings)
+    input_range = _input_range(data, source.input)
+    extractor = prepared.extractor(settings)
     with extractor.extract(data, [*pooled_features(anatomy), *score.own_features]) as extracted:
+        runtime = extractor.runtime
         del extractor  # frees the network's memory for the fit
         records = extracted.records[extracted.usable]
         require_enough(len(records), rate, "usable")
@@ -91,6 +94,7 @@ def fit(
         false_alarm_rate=rate,
         expected_false_alarm_rate=expected,
         threshold=threshold,
+        input_range=input_range,
     )
     calibration = Calibration(
         description=description,
@@ -105,6 +109,13 @@ def fit(
         digests=np.unique(records["digest"]),
     )
     return calibration, runtime
+
+
+def _input_range(data: Dataset, spec: InputSpec) -> tuple[float, float] | None:
+    if spec.preprocessing is not None:
+        return None
+    low, high = np.quantile(data.sample(spec, BATCH_SIZE), [0.001, 0.999]).tolist()
+    return low, high
 
 
 def restore(

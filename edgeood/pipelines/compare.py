@@ -44,7 +44,7 @@ class Fitted:
     @classmethod
     def of(cls, score: Score, rows: Rows, digests: Array, rate: float = FALSE_ALARM_RATE) -> "Fitted":
         # Ranking needs no threshold, so only a method that combines held-out measures pays for the folds.
-        statistics = cross_fit(score, rows, digests, rate)[0] if score.combines else score.fit(rows)
+        statistics = cross_fit(score, rows, digests, rate)[0] if score.measures > 1 else score.fit(rows)
         return cls(
             score, rows, statistics, StoredGraph(lambda op: score.combine(op, score.emit(op, statistics), statistics))
         )
@@ -71,7 +71,7 @@ def compare(
     prepared = prepare(model, dataset, model_options, settings)
     scores, declined = _applicable(wanted, prepared, gram)
     features = [*pooled_features(prepared.anatomy), *(each for score in scores.values() for each in score.own_features)]
-    extractor, runtime = prepared.extractor(settings)
+    extractor = prepared.extractor(settings)
 
     with ExitStack() as stack:
         known, *sets = (stack.enter_context(extractor.extract(each, features)) for _, each in [("", dataset), *opened])
@@ -103,7 +103,7 @@ def compare(
         best = ranking[0]["method"]
         result = {
             "model": prepared.source.name,
-            "runtime": runtime,
+            "runtime": extractor.runtime,
             "conventions": CONVENTIONS,
             "methods": ranking,
             "not_applicable": declined,

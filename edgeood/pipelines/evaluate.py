@@ -11,7 +11,7 @@ from edgeood.arrays import Array
 from edgeood.calibration.artifact import Calibration
 from edgeood.calibration.fusion import fuse
 from edgeood.calibration.labels import true_labels
-from edgeood.data.datasets import Dataset, Indexed
+from edgeood.data.datasets import BATCH_SIZE, Dataset, Indexed
 from edgeood.errors import EdgeoodError
 from edgeood.evaluation import tables
 from edgeood.evaluation.metrics import CONVENTIONS, separation, with_intervals
@@ -21,8 +21,8 @@ from edgeood.graph.probe import probe_inputs
 from edgeood.options import StrPath
 from edgeood.pipelines.bundle import bare_network, open_bundle
 from edgeood.progress import bar, log
+from edgeood.runtime.backends import Cpu
 from edgeood.runtime.detector import Detector, load
-from edgeood.runtime.graphs import open_graph
 from edgeood.runtime.metadata import model_path
 from edgeood.scores import make_score
 
@@ -30,11 +30,17 @@ TRACED_IMAGES = 128  # of each set, for the report's trajectories
 
 
 def evaluate(
-    bundle: StrPath, inside: Any, ood: Any, *, report: StrPath | None = None, runtime: str = "auto"
+    bundle: StrPath,
+    inside: Any,
+    ood: Any,
+    *,
+    report: StrPath | None = None,
+    runtime: str = "auto",
+    gpu: int | None = None,
 ) -> dict[str, Any]:
     """Measure the deployed graph on fresh in-distribution data and on one or more OOD sets (a list, or a dict)."""
     opened = open_sets(inside, ood)
-    detector = load(bundle, runtime)
+    detector = load(bundle, runtime, gpu=gpu)
     description, path = detector.description, model_path(Path(bundle))
     calibration = _calibration_beside(path, detector)
     threshold = description.threshold
@@ -124,7 +130,7 @@ def _with_trajectories(sets: list[ScoredSet], path: Path, calibration: Calibrati
     network, spec, anatomy = bare_network(model), description.input, calibration.anatomy
     head = read_head(network, anatomy.embedding.tensor, probe_inputs(spec.shape, spec.dtype))
     score = make_score(description.method, replace(anatomy, head=head), calibration.gram)
-    traced = open_graph(fuse(network, score, calibration, [names.TRAJECTORY]), "cpu")
+    traced = Cpu().open_graph(fuse(network, score, calibration, [names.TRAJECTORY]), BATCH_SIZE)
 
     def trace(data: Dataset) -> Array:
         inputs = data.sample(spec, TRACED_IMAGES)

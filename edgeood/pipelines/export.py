@@ -12,6 +12,7 @@ from edgeood import __version__, names
 from edgeood.arrays import Array
 from edgeood.calibration.artifact import Calibration, is_artifact
 from edgeood.calibration.fusion import fuse, require_outputs
+from edgeood.data.datasets import Dataset, Indexed
 from edgeood.data.preprocessing import InputSpec
 from edgeood.errors import EdgeoodError, explained, require_choice
 from edgeood.files import staged
@@ -19,17 +20,19 @@ from edgeood.graph import io
 from edgeood.graph.network import REDUCED_TOLERANCE
 from edgeood.graph.probe import Probe, probe_inputs, relative_difference
 from edgeood.options import StrPath, split_options
-from edgeood.pipelines.build import require_own_engine, write_engine
+from edgeood.pipelines.build import gpu_to_build_on, require_own_engine, write_engine
 from edgeood.pipelines.bundle import is_bundle_graph, with_pixel_input
 from edgeood.pipelines.calibrate import fit, open_calibration_data, restore
 from edgeood.pipelines.preparation import Prepared, prepare
 from edgeood.pipelines.reduction import warn_if_no_faster
 from edgeood.progress import log
-from edgeood.runtime import nvidia
 from edgeood.runtime.base import require_tensorrt_form
+from edgeood.runtime.engine_builder import require_builder
 from edgeood.runtime.engine_record import rebuild_advice
 from edgeood.runtime.ort import OrtRuntime
 from edgeood.scores import DEFAULT_METHOD, make_score
+
+CHECKED_IMAGES = 32  # on which a new engine is compared with its graph
 
 
 def export(
@@ -55,7 +58,8 @@ def export(
     if (data is None) == (calibration is None):
         raise EdgeoodError("Give either --data, the images that the model is meant for, or a saved --calibration.")
     if engine:
-        nvidia.tensorrt()
+        gpu = gpu_to_build_on(settings.gpu)
+        require_builder(gpu)
         require_own_engine(folder)
         settings = replace(settings, target=settings.target or "tensorrt")
         require_tensorrt_form(settings.target if settings.precision == "int8" else None)
@@ -88,7 +92,10 @@ def export(
         if prepared.plan.target == "cpu":
             warn_if_no_faster(prepared.source.network, prepared.model)
         fitted.save(scratch / names.CALIBRATION_FILE)
-        built = write_engine(scratch / names.MODEL_FILE, scratch, folder) if engine else None
+        built = None
+        if engine:
+            images = _real_inputs(dataset, description.input) if calibration is None else None
+            built = write_engine(scratch / names.MODEL_FILE, scratch, folder, gpu, images=images)
         files = sorted(str(folder / path.name) for path in scratch.iterdir())
 
     for name in old_weights:
@@ -96,6 +103,12 @@ def export(
     if not engine and (folder / names.ENGINE_FILE).exists():
         log.warning("%s is from an earlier graph. %s", names.ENGINE_FILE, rebuild_advice(folder / names.MODEL_FILE))
     return {**description.summary(), "runtime": runtime, "engine": built, "files": files}
+
+
+def _real_inputs(data: Dataset, spec: InputSpec) -> Array | None:
+    """A loader may be spent, and floats that are already preprocessed are no input for a uint8 graph."""
+    is_usable = isinstance(data, Indexed) and (spec.dtype == "float32" or data.ready_shape() is None)
+    return data.sample(spec, CHECKED_IMAGES) if is_usable else None
 
 
 def _require_own_files(folder: Path) -> set[str]:
@@ -118,11 +131,11 @@ def _check(path: Path, prepared: Prepared, calibration: Calibration, spec: Input
     inputs, expected = network.probe_inputs, network.probe_logits
     if spec != prepared.source.input:
         inputs = probe_inputs(spec.shape, np.uint8)
-        expected = Probe(prepared.model, optimise=True)(_normalised(inputs, prepared.source.input))[names.LOGITS]
+        expected = Probe(prepared.model, optimise=True)(prepared.source.input.from_frames(inputs))[names.LOGITS]
     elif is_converted:
         expected = Probe(prepared.model, optimise=True)(inputs)[names.LOGITS]  # its distance from float32 was judged
 
-    session = OrtRuntime(path, "cpu")
+    session = OrtRuntime(path)
     together = session.run(inputs)
     alone = [session.run(inputs[row : row + 1]) for row in range(len(inputs))]
     scores = np.concatenate([each[names.OOD_SCORE] for each in alone])
@@ -144,10 +157,3 @@ def _check(path: Path, prepared: Prepared, calibration: Calibration, spec: Input
             raise EdgeoodError(
                 f"The exported graph failed its check, so nothing was written: {problem} ({difference:.2g})."
             )
-
-
-def _normalised(frames: Array, spec: InputSpec) -> Array:
-    inputs = np.empty((len(frames), *spec.shape), spec.dtype)
-    for frame, row in zip(frames, inputs, strict=True):
-        spec.require_preprocessing().normalise(frame, row)
-    return inputs

@@ -16,13 +16,11 @@ from edgeood.errors import EdgeoodError
 from edgeood.files import staged_file
 from edgeood.graph import io
 from edgeood.graph.anatomy import Anatomy, examine
-from edgeood.graph.engine_form import integer_target
 from edgeood.graph.precision import Plan, convert
 from edgeood.graph.probe import Probe
 from edgeood.options import CalibrationOptions, ModelOptions
 from edgeood.pipelines.reduction import SAMPLES, plan_precision
-from edgeood.progress import log
-from edgeood.runtime.base import choose_runtime
+from edgeood.runtime.backends import RuntimeChoice
 from edgeood.scores.features import pooled_features
 from edgeood.sources.source import Source, load_source
 
@@ -34,15 +32,14 @@ class Prepared:
     plan: Plan
     model: ir.Model  # the network in the precision that is deployed
 
-    def extractor(self, options: CalibrationOptions) -> tuple[Extractor, str]:
-        runtime = choose_runtime(options.runtime, integer_target(self.model))
-        log.info("Runtime: %s", runtime)
-        return Extractor(self.model, self.source.input, runtime, cache=options.cache), runtime
+    def extractor(self, options: CalibrationOptions) -> Extractor:
+        choice = RuntimeChoice(options.runtime, options.gpu)
+        return Extractor(self.model, self.source.input, choice, cache=options.cache)
 
 
 def prepare(model: Any, data: Dataset, options: ModelOptions, settings: CalibrationOptions) -> Prepared:
-    if settings.runtime != "auto":
-        choose_runtime(settings.runtime)
+    if not (choice := RuntimeChoice(settings.runtime, settings.gpu)).allows_cpu:
+        choice.start(lambda _: None)  # a missing GPU shows before the model is converted
     source = load_source(model, options, data.ready_shape())
     anatomy = examine(source.network, options.taps)
     _refuse_raw_pixels(data, source.input)

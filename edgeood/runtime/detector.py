@@ -12,12 +12,9 @@ from edgeood.data.opening import open_inputs
 from edgeood.errors import EdgeoodError, UnreadableImageError
 from edgeood.options import StrPath
 from edgeood.progress import log
-from edgeood.runtime import nvidia
-from edgeood.runtime.base import Runtime, choose_runtime
-from edgeood.runtime.engine import EngineRuntime
-from edgeood.runtime.engine_record import EngineRecord, rebuild_advice
+from edgeood.runtime.backends import Backend, RuntimeChoice
+from edgeood.runtime.base import Runtime
 from edgeood.runtime.metadata import Description, model_path
-from edgeood.runtime.ort import OrtRuntime, cuda_problem
 from edgeood.runtime.result import Result
 
 _UNREADABLE = {names.LOGITS: np.nan, names.OOD_SCORE: names.WORST_SCORE, names.IS_OOD: True, names.P_VALUE: 0.0}
@@ -74,36 +71,17 @@ class Detector:
             yield batch, Result(outputs, self._names, paths, batch.errors)
 
 
-def load(bundle: StrPath, runtime: str = "auto") -> Detector:
-    """Open a folder that `export` wrote, or its model.onnx alone. `runtime` is auto, cpu, cuda or tensorrt."""
-    path = model_path(Path(bundle))
-    chosen = choose_runtime(runtime)
-    if chosen == "tensorrt":
-        try:
-            return _load_engine(path)
-        except EdgeoodError as error:
-            if runtime == "tensorrt":
-                raise
-            log.warning("Not using TensorRT. %s", error)
-            chosen = "cpu" if cuda_problem() else "cuda"
-    try:
-        session = OrtRuntime(path, chosen)
-    except EdgeoodError as error:
-        if runtime != "auto" or chosen == "cpu":
-            raise
-        log.warning("Not using CUDA. %s", error)
-        session = OrtRuntime(path, "cpu")
-    description = Description.from_metadata(session.metadata, path)
-    if runtime == "auto" and session.name != "cpu" and description.target == "cpu":
-        session = OrtRuntime(path, "cpu")
-    return Detector(session, description)
+def load(bundle: StrPath, runtime: str = "auto", *, gpu: int | None = None) -> Detector:
+    """Open a folder that `export` wrote, or its model.onnx alone.
 
+    `runtime` is auto, cpu, cuda or tensorrt. `gpu` is a GPU's number; giving one rules the CPU out.
+    """
+    path, choice = model_path(Path(bundle)), RuntimeChoice(runtime, gpu)
 
-def _load_engine(path: Path) -> Detector:
-    record = EngineRecord.load(path)
-    record.require_platform(path, nvidia.tensorrt_version(), nvidia.gpu_name())
-    try:
-        engine = EngineRuntime(path.with_name(names.ENGINE_FILE).read_bytes())
-    except EdgeoodError as error:
-        raise EdgeoodError(f"{error}\n{rebuild_advice(path)}") from error
-    return Detector(engine, Description.from_metadata(record.metadata, path))
+    def attempt(backend: Backend) -> Detector:
+        return Detector(*backend.open_bundle(path))
+
+    detector = choice.start(attempt)
+    if detector.description.target == "cpu" and detector.runtime != "cpu" and choice.allows_cpu:
+        return choice.start(attempt, target="cpu")  # only the opened graph could tell
+    return detector

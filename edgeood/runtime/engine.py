@@ -1,8 +1,8 @@
-"""Running a TensorRT engine on cuda-bindings: buffers made once, pinned memory, one stream, and a CUDA graph."""
+"""Running a TensorRT engine: buffers made once, pinned memory, one transfer each way, and a CUDA graph."""
 
 import ctypes
 import threading
-import weakref
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from math import prod
@@ -13,134 +13,151 @@ import numpy as np
 from edgeood.arrays import Array
 from edgeood.errors import EdgeoodError
 from edgeood.names import IS_OOD
-from edgeood.runtime import nvidia
-from edgeood.runtime.nvidia import call
+from edgeood.runtime import cuda
+from edgeood.runtime import tensorrt_library as library
+from edgeood.runtime.cuda import call
 
 # TensorRT 8.5's own table uses np.bool, which NumPy removed.
 DTYPES = {"FLOAT": "float32", "HALF": "float16", "INT32": "int32", "INT64": "int64", "UINT8": "uint8", "BOOL": "bool"}
+_ALIGNMENT = 256  # bytes; TensorRT asks this of every tensor's address
 
 
 @dataclass(frozen=True)
-class _Buffer:
-    host: Array
-    device: Any
+class _Tensor:
+    shape: tuple[int, ...]  # of one row
+    dtype: np.dtype[Any]
 
-    def bytes_for(self, rows: int) -> int:
-        return rows * int(self.host[0].nbytes)
+    def padded_bytes(self, rows: int) -> int:
+        return -(-rows * prod(self.shape) * self.dtype.itemsize // _ALIGNMENT) * _ALIGNMENT
+
+
+class _Block:
+    """Tensors side by side, in pinned memory and on the GPU alike, so that one transfer moves them all."""
+
+    def __init__(self, tensors: Mapping[str, _Tensor], max_rows: int, resources: ExitStack) -> None:
+        self.tensors = tensors
+        self.views: dict[str, Array] = {}
+        self.size = sum(tensor.padded_bytes(max_rows) for tensor in tensors.values())  # of the part in use
+        self.host = int(call("cuMemHostAlloc", self.size, 0))
+        resources.callback(call, "cuMemFreeHost", self.host)
+        self.device = int(call("cuMemAlloc", self.size))
+        resources.callback(call, "cuMemFree", self.device)
+        self._memory = memoryview((ctypes.c_char * self.size).from_address(self.host))
+
+    def arrange(self, rows: int, context: Any) -> None:
+        """Pack the tensors for this batch size, so that the transfer has no gaps."""
+        self.size = 0
+        for name, tensor in self.tensors.items():
+            self.views[name] = np.ndarray((rows, *tensor.shape), tensor.dtype, self._memory, self.size)
+            _require(context.set_tensor_address(name, self.device + self.size), f"TensorRT cannot bind {name!r}")
+            self.size += tensor.padded_bytes(rows)
 
 
 class EngineRuntime:
     name = "tensorrt"
 
-    def __init__(self, plan: bytes) -> None:
-        trt = nvidia.tensorrt()
+    def __init__(self, plan: bytes, gpu: int = 0) -> None:
+        self._gpu = gpu
         self._lock = threading.Lock()
         self._resources = ExitStack()
-        device = call("cuDeviceGet", 0)
-        self._cuda = call("cuDevicePrimaryCtxRetain", device)  # the context that TensorRT uses too
-        call("cuCtxSetCurrent", self._cuda)
-        self._graphs: list[Any] = []  # at most one
-        weakref.finalize(self, _release, self._cuda, self._graphs, self._resources)
-
-        self._runtime = trt.Runtime(nvidia.logger())
-        self._engine = self._runtime.deserialize_cuda_engine(plan)
-        self._context = None if self._engine is None else self._engine.create_execution_context()
-        if self._context is None:
-            raise EdgeoodError("TensorRT cannot load the engine; its reason is above.")
-        self._stream = call("cuStreamCreate", int(nvidia.driver().CUstream_flags.CU_STREAM_NON_BLOCKING))
-        self._resources.callback(call, "cuStreamDestroy", self._stream)
-
-        names = [self._engine.get_tensor_name(index) for index in range(self._engine.num_io_tensors)]
-        (self._input,) = (name for name in names if self._engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT)
-        self._rows, *self._shape = tuple(self._engine.get_tensor_profile_shape(self._input, 0)[2])
-        self._max_rows = self._rows
-        self._context.set_input_shape(self._input, (self._rows, *self._shape))
-        self._outputs = {name: self._allocate(name) for name in names}
-        self._source = self._outputs.pop(self._input)
-        self._runs_at_this_size = 0
+        self._graph: Any = None
+        self._rows = self._runs_at_this_size = 0
+        with cuda.current(gpu):
+            self._runtime = library.tensorrt().Runtime(library.logger())
+            self._engine = self._runtime.deserialize_cuda_engine(plan)
+            self._context: Any = None if self._engine is None else self._engine.create_execution_context()
+            _require(self._context is not None, "TensorRT cannot load the engine")
+            self._stream = call("cuStreamCreate", int(cuda.driver().CUstream_flags.CU_STREAM_NON_BLOCKING))
+            self._resources.callback(call, "cuStreamDestroy", self._stream)
+            self._allocate()
 
     def run(self, inputs: Array) -> dict[str, Array]:
         results = {
-            name: np.empty((len(inputs), *each.host.shape[1:]), each.host.dtype) for name, each in self._outputs.items()
+            name: np.empty((len(inputs), *tensor.shape), bool if name == IS_OOD else tensor.dtype)
+            for name, tensor in self._outputs.tensors.items()
         }
-        with self._lock:
-            call("cuCtxSetCurrent", self._cuda)
+        with self._lock, cuda.current(self._gpu):
             for first in range(0, len(inputs), self._max_rows):
                 part = inputs[first : first + self._max_rows]
-                self._source.host[: len(part)] = part
-                self._launch(len(part))
+                if len(part) != self._rows:
+                    self._resize(len(part))
+                self._inputs.views[self._input][...] = part
+                self._launch()
                 call("cuStreamSynchronize", self._stream)
-                for name, buffer in self._outputs.items():
-                    results[name][first : first + len(part)] = buffer.host[: len(part)]
-        return {name: array.astype(bool) if name == IS_OOD else array for name, array in results.items()}
+                for name, view in self._outputs.views.items():
+                    results[name][first : first + len(part)] = view
+        return results
 
-    def _allocate(self, name: str) -> _Buffer:
-        assert self._context is not None
+    def __del__(self) -> None:
+        # Construction may have failed halfway, and at exit the driver may be gone already.
+        with suppress(Exception), cuda.current(self._gpu):
+            self._drop_graph()
+            self._context = self._engine = self._runtime = None
+            self._resources.close()
+
+    def _allocate(self) -> None:
+        engine, is_input = self._engine, library.tensorrt().TensorIOMode.INPUT
+        names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
+        (self._input,) = (name for name in names if engine.get_tensor_mode(name) == is_input)
+        largest = tuple(engine.get_tensor_profile_shape(self._input, 0)[2])
+        self._max_rows = largest[0]
+        self._context.set_input_shape(self._input, largest)
+        tensors = {name: self._describe(name) for name in names}
+        self._inputs = _Block({self._input: tensors.pop(self._input)}, self._max_rows, self._resources)
+        self._outputs = _Block(tensors, self._max_rows, self._resources)
+
+    def _describe(self, name: str) -> _Tensor:
         shape = tuple(self._context.get_tensor_shape(name))
         if shape[:1] != (self._max_rows,) or min(shape) < 1:
             raise EdgeoodError(
                 f"The output {name!r} has shape {list(shape)}, not one row an image. Use --runtime cuda."
             )
-        dtype = np.dtype(DTYPES[self._engine.get_tensor_dtype(name).name])
-        size = prod(shape) * dtype.itemsize
-        pinned = call("cuMemHostAlloc", size, 0)
-        self._resources.callback(call, "cuMemFreeHost", pinned)
-        device = call("cuMemAlloc", size)
-        self._resources.callback(call, "cuMemFree", device)
-        self._context.set_tensor_address(name, int(device))
-        host = np.frombuffer(memoryview((ctypes.c_char * size).from_address(int(pinned))), dtype).reshape(shape)
-        return _Buffer(host, device)
+        return _Tensor(shape[1:], np.dtype(DTYPES[self._engine.get_tensor_dtype(name).name]))
 
-    def _launch(self, rows: int) -> None:
-        assert self._context is not None
-        if rows != self._rows:
-            # A graph is tied to the context's state, so it cannot outlive a change of shape.
-            _destroy(self._graphs)
-            self._context.set_input_shape(self._input, (rows, *self._shape))
-            self._rows, self._runs_at_this_size = rows, 0
+    def _resize(self, rows: int) -> None:
+        self._drop_graph()  # it is tied to the context's shapes and addresses
+        self._rows = self._runs_at_this_size = 0
+        shape = (rows, *self._inputs.tensors[self._input].shape)
+        _require(self._context.set_input_shape(self._input, shape), f"TensorRT cannot take a batch of {rows}")
+        self._inputs.arrange(rows, self._context)
+        self._outputs.arrange(rows, self._context)
+        self._rows = rows
+
+    def _launch(self) -> None:
         self._runs_at_this_size += 1
         if self._runs_at_this_size == 2:  # the first run at a size does set-up work that cannot be captured
             self._capture()
-        if self._graphs:
-            call("cuGraphLaunch", self._graphs[0], self._stream)
-        else:
+        if self._graph is None:
             self._enqueue()
+        else:
+            call("cuGraphLaunch", self._graph, self._stream)
 
     def _capture(self) -> None:
         """An engine that cannot be captured still runs, one launch at a time."""
         can_capture = getattr(self._context, "is_stream_capturable", None)  # only TensorRT-RTX tells beforehand
         if can_capture is not None and not can_capture(int(self._stream)):
             return
-        call(
-            "cuStreamBeginCapture",
-            self._stream,
-            nvidia.driver().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL,
-        )
-        with suppress(EdgeoodError):
+        mode = cuda.driver().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
+        call("cuStreamBeginCapture", self._stream, mode)
+        with suppress(EdgeoodError), ExitStack() as recording:
             try:
                 self._enqueue()
             finally:
-                graph = call("cuStreamEndCapture", self._stream)
-            self._graphs.append(call("cuGraphInstantiate", graph, 0))
-            call("cuGraphDestroy", graph)
+                recorded = call("cuStreamEndCapture", self._stream)
+                recording.callback(call, "cuGraphDestroy", recorded)
+            self._graph = call("cuGraphInstantiate", recorded, 0)
 
     def _enqueue(self) -> None:
-        assert self._context is not None
-        source = self._source
-        call("cuMemcpyHtoDAsync", source.device, source.host.ctypes.data, source.bytes_for(self._rows), self._stream)
-        if not self._context.execute_async_v3(int(self._stream)):
-            raise EdgeoodError("TensorRT failed to run the engine; its reason is above.")
-        for each in self._outputs.values():
-            call("cuMemcpyDtoHAsync", each.host.ctypes.data, each.device, each.bytes_for(self._rows), self._stream)
+        call("cuMemcpyHtoDAsync", self._inputs.device, self._inputs.host, self._inputs.size, self._stream)
+        _require(self._context.execute_async_v3(int(self._stream)), "TensorRT failed to run the engine")
+        call("cuMemcpyDtoHAsync", self._outputs.host, self._outputs.device, self._outputs.size, self._stream)
+
+    def _drop_graph(self) -> None:
+        graph, self._graph = self._graph, None
+        if graph is not None:
+            call("cuGraphExecDestroy", graph)
 
 
-def _destroy(graphs: list[Any]) -> None:
-    while graphs:
-        call("cuGraphExecDestroy", graphs.pop())
-
-
-def _release(context: Any, graphs: list[Any], resources: ExitStack) -> None:
-    with suppress(EdgeoodError):  # at exit the driver may be gone already
-        call("cuCtxSetCurrent", context)
-        _destroy(graphs)
-        resources.close()
+def _require(succeeded: bool, failure: str) -> None:
+    if not succeeded:
+        raise EdgeoodError(f"{failure}: {library.last_errors()}")

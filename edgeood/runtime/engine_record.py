@@ -8,9 +8,11 @@ from pathlib import Path
 from edgeood.errors import EdgeoodError, explained
 from edgeood.files import sha256
 from edgeood.names import ENGINE_FILE, ENGINE_RECORD_FILE
+from edgeood.progress import log
+from edgeood.runtime import cuda
 from edgeood.runtime.metadata import require_known_version
 
-VERSION = 1
+VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class EngineRecord:
     opt_batch: int
     max_batch: int
     metadata: dict[str, str]  # the graph's, so that loading the engine need not parse the graph
+    hardware: cuda.Hardware | None = None  # version 1 has the GPU's name alone
 
     def save(self, folder: Path) -> None:
         (folder / ENGINE_RECORD_FILE).write_text(json.dumps({"version": VERSION, **asdict(self)}, indent=2) + "\n")
@@ -35,19 +38,25 @@ class EngineRecord:
         with explained(f"{path} is damaged", rebuild_advice(graph)):
             fields = json.loads(path.read_bytes())
             require_known_version(path, fields.pop("version"), VERSION)
-            record = cls(**fields)
+            hardware = fields.pop("hardware", None)
+            record = cls(**fields, hardware=hardware and cuda.Hardware(**hardware))
         if record.graph_sha256 != sha256(graph):
             raise EdgeoodError(f"{engine} is stale: it was built from an earlier graph.\n{rebuild_advice(graph)}")
         if record.engine_sha256 != sha256(engine):
             raise EdgeoodError(f"{engine} is damaged, or was replaced.\n{rebuild_advice(graph)}")
         return record
 
-    def require_platform(self, graph: Path, tensorrt: str, gpu: str) -> None:
-        if self.tensorrt != tensorrt or self.gpu not in (None, gpu):
+    def require_platform(self, graph: Path, tensorrt: str, gpu: int) -> None:
+        name, hardware = cuda.gpu_name(gpu), cuda.hardware(gpu)
+        same_hardware = self.hardware is None or self.hardware.matches(hardware)
+        if self.tensorrt != tensorrt or self.gpu not in (None, name) or not same_hardware:
+            built_on = f"{self.gpu or 'no GPU'}{f' ({self.hardware})' if self.hardware else ''}"
             raise EdgeoodError(
-                f"The engine was built with {self.tensorrt} on {self.gpu or 'no GPU'}, and this is {tensorrt} on {gpu}."
-                f"\n{rebuild_advice(graph)}"
+                f"The engine was built with {self.tensorrt} on {built_on}, and this is {tensorrt} on {name} "
+                f"({hardware}).\n{rebuild_advice(graph)}"
             )
+        if self.gpu and self.hardware is None and cuda.is_integrated(gpu):
+            log.warning("The engine does not say which Jetson module it was built on. %s", rebuild_advice(graph))
 
 
 def rebuild_advice(graph: Path) -> str:

@@ -11,7 +11,7 @@ from edgeood.data.preprocessing import InputSpec, Preprocessing
 from edgeood.errors import EdgeoodError, explained
 from edgeood.names import METADATA_KEY, MODEL_FILE
 
-VERSION = 1
+VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class Description:
     false_alarm_rate: float
     expected_false_alarm_rate: float
     threshold: float
+    input_range: tuple[float, float] | None = None  # of the calibration inputs, where no preprocessing tells it
 
     def to_metadata(self) -> dict[str, str]:
         return {METADATA_KEY: json.dumps({"version": VERSION, **asdict(self)})}

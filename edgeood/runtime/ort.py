@@ -1,38 +1,35 @@
 """ONNX Runtime, on the CPU or through CUDA."""
 
-from collections.abc import Mapping
-from functools import cache
+import platform
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from importlib import metadata
 from pathlib import Path
+from typing import Any
 
-import onnxruntime
-from onnxruntime import datasets
+import numpy as np
 
 from edgeood.arrays import Array
-from edgeood.errors import EdgeoodError, explained
-from edgeood.progress import log
-from edgeood.runtime import nvidia
+from edgeood.errors import EdgeoodError, NotInstalledError, explained
+from edgeood.ort_library import onnxruntime
+from edgeood.runtime import cuda
 
-_CUDA = "CUDAExecutionProvider"
-_INSTALL = 'pip install "onnxruntime-gpu[cuda,cudnn]"'
-_REINSTALL = f"pip uninstall -y onnxruntime onnxruntime-gpu && {_INSTALL}"
+_CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 
 
 class OrtRuntime:
-    def __init__(self, path: Path, name: str) -> None:
-        options = onnxruntime.SessionOptions()
+    name = "cpu"
+
+    def __init__(self, path: Path, providers: list[Any] | None = None) -> None:
+        options = onnxruntime().SessionOptions()
         options.log_severity_level = 3
         # Idle workers would otherwise spin between runs, on the cores that decode the next images.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        providers = [(_CUDA, {"use_tf32": 0}), "CPUExecutionProvider"] if name == "cuda" else ["CPUExecutionProvider"]
-        if name == "cuda":
-            onnxruntime.preload_dlls()
         with explained(f"ONNX Runtime cannot load {path}", "If it was cut short, copy or export it again."):
-            self._session = onnxruntime.InferenceSession(path, options, providers=providers, enable_fallback=False)
-        if name == "cuda" and _CUDA not in self._session.get_providers():
-            raise EdgeoodError(
-                f"ONNX Runtime could not start CUDA; its reason is above.\nFor the libraries, run: {_INSTALL}"
+            self._session = onnxruntime().InferenceSession(
+                path, options, providers=providers or [_CPU], enable_fallback=False
             )
-        self.name = name
         self.metadata: Mapping[str, str] = self._session.get_modelmeta().custom_metadata_map
         self._input = self._session.get_inputs()[0].name
         self._outputs = [output.name for output in self._session.get_outputs()]
@@ -41,28 +38,47 @@ class OrtRuntime:
         return dict(zip(self._outputs, self._session.run(self._outputs, {self._input: inputs}), strict=True))
 
 
-def cuda_problem() -> str | None:
-    if _CUDA in onnxruntime.get_available_providers():
-        return (nvidia.gpu_problem() if nvidia.has_bindings() else None) or _start_problem()
-    if len(_installed_wheels()) < 2:
-        return f"this ONNX Runtime has no CUDA support.\nRun: {_REINSTALL}"
-    clash = f"onnxruntime and onnxruntime-gpu are both installed, and the first hides the second.\nRun: {_REINSTALL}"
-    log.warning("CUDA is not in use: %s", clash)
-    return clash
+class CudaRuntime(OrtRuntime):
+    name = "cuda"
+
+    def __init__(self, path: Path, gpu: int) -> None:
+        # The provider sets the calling thread's device, and does not set it back.
+        self._on_gpu: Callable[[], AbstractContextManager[None]] = (
+            partial(cuda.current, gpu) if cuda.has_bindings() else nullcontext
+        )
+        onnxruntime().preload_dlls()
+        with self._on_gpu():
+            super().__init__(path, [(_CUDA, {"device_id": gpu, "use_tf32": 0}), _CPU])
+        cure = f"For its libraries, run `make install-gpu`.{cuda.advice_for_older_machines(gpu)}"
+        if _CUDA not in self._session.get_providers():  # it is listed even where its libraries are missing
+            raise EdgeoodError(f"ONNX Runtime could not start CUDA; its reason is above.\n{cure}")
+        (source,) = self._session.get_inputs()
+        blank = np.zeros((1, *source.shape[1:]), np.uint8 if source.type == "tensor(uint8)" else np.float32)
+        with explained("ONNX Runtime cannot run on this GPU", cure):  # a build that lacks its kernels still loads
+            self.run(blank)
+
+    def run(self, inputs: Array) -> dict[str, Array]:
+        with self._on_gpu():
+            return super().run(inputs)
 
 
-@cache
-def _start_problem() -> str | None:
-    """The provider is listed even where its libraries are missing, so only loading a model tells."""
+def require_cuda_provider(gpu: int) -> None:
+    if _CUDA not in onnxruntime().get_available_providers():
+        raise _missing_provider()
+    if cuda.has_bindings():
+        cuda.device(gpu)
+
+
+def _missing_provider() -> EdgeoodError:
+    """No cure here uninstalls anything, since pip may then find nothing to put back."""
+    is_arm = platform.machine() == "aarch64"
     try:
-        OrtRuntime(Path(datasets.get_example("sigmoid.onnx")), "cuda")
-    except EdgeoodError as error:
-        log.warning("CUDA is not in use: %s", error)
-        return str(error)
-    return None
-
-
-def _installed_wheels() -> list[str]:
-    """Both wheels own the module, so their records lie beside it."""
-    beside = Path(onnxruntime.__file__).parent.parent
-    return [name for name in ("onnxruntime", "onnxruntime_gpu") if any(beside.glob(f"{name}-*.dist-info"))]
+        version = metadata.version("onnxruntime-gpu")
+    except metadata.PackageNotFoundError:
+        cure = "On a Jetson, use an engine: `edgeood build OUT`." if is_arm else "Run `make install-gpu`."
+        return NotInstalledError(f"this ONNX Runtime has no CUDA support.\n{cure}")
+    wheel = "THE_WHEEL_THAT_YOU_INSTALLED" if is_arm else f"onnxruntime-gpu=={version}"
+    return EdgeoodError(
+        "onnxruntime and onnxruntime-gpu are both installed, and the first hides the second.\n"
+        f"Run: pip install --force-reinstall --no-deps {wheel}"
+    )

@@ -18,8 +18,7 @@ class Score(ABC):
 
     default_labels = "auto"
     block = BLOCK  # rows that its nodes can take at once in modest memory
-    may_hide_nan = True  # whether a maximum, a clip or a choice of class could drop a feature that is not finite
-    combines = False  # whether `emit` gives several measures, which `combine` makes into one
+    measures = 1  # columns that `emit` gives; `combine` makes several into one
 
     def __init__(self, anatomy: Anatomy) -> None:
         self.anatomy = anatomy

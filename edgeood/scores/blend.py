@@ -41,8 +41,7 @@ class Blend(Score):
     - Distance D, the same in both directions, finds inputs that are scaled far up.
     """
 
-    may_hide_nan = False
-    combines = True
+    measures = 4
 
     def __init__(self, anatomy: Anatomy) -> None:
         super().__init__(anatomy)

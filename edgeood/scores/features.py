@@ -49,13 +49,5 @@ def pooled_features(anatomy: Anatomy) -> list[Feature]:
     return list(dict.fromkeys(map(pooled, (*anatomy.hidden, anatomy.embedding, anatomy.logits))))
 
 
-def input_sum(op: Builder) -> Value | None:
-    """One sum an image, finite only if all its values are. Max-pooling and ReLU can swallow a NaN later on."""
-    image = op.model.graph.inputs[0]
-    if image.dtype == ir.DataType.UINT8:
-        return None
-    return op.ReduceSum(op.Flatten(image), axes=[1])
-
-
 def _class_logits(op: Builder, *, single: bool) -> Value:
     return op.Mul(op.tensors[LOGITS], BINARY) if single else op.tensors[LOGITS]
