@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 
+import onnx
 import onnx_ir as ir
 
-from edgeood.graph.builder import BATCH, Builder, constant_of, name_of, prune
-from edgeood.graph.flow import data_values
+from edgeood.graph.builder import BATCH, Builder, constant_of, name_of, prune, set_attributes
+from edgeood.graph.flow import RESHAPING, data_values
 from edgeood.graph.probe import Shape
+from edgeood.graph.squeezing import is_bare_squeeze
 
 
 def declare_input(model: ir.Model, shape: Shape) -> None:
@@ -33,22 +35,61 @@ def free_batch(model: ir.Model, shapes: Mapping[str, Shape], batch: int) -> None
     """
     op = Builder(model)
     data = data_values(model.graph)
+    batchless = _batchless(model.graph, shapes) if batch == 1 else set()
     for node in list(model.graph):
         if node.outputs[0] not in data or name_of(node.outputs[0]) not in shapes:
             continue
         shape = shapes[name_of(node.outputs[0])]
         baked_reshape = node.op_type == "Reshape" and constant_of(node.inputs[1]) is not None
-        if baked_reshape or (node.op_type == "Squeeze" and len(node.inputs) == 1):
-            node.op_type = "Reshape"
+        if baked_reshape or is_bare_squeeze(node) or (node.op_type in RESHAPING and node.inputs[0] in batchless):
+            has_batch = shape and shape[0] % batch == 0 and node.outputs[0] not in batchless
+            if node.op_type != "Reshape":
+                node.op_type = "Reshape"
+                node.attributes.clear()
             node.resize_inputs(2)
-            node.replace_input_with(
-                1, op.constant([-1, *shape[1:]] if shape and shape[0] % batch == 0 else [-1, *shape])
-            )
+            node.replace_input_with(1, op.constant([-1, *shape[1:]] if has_batch else [-1, *shape]))
+        elif node.inputs[0] in batchless:
+            _shift_axes(op, node)
         elif node.op_type == "Concat" and node.attributes.get_int("axis") != 0:
             _expand_constants(op, node, data, len(shape))
     forget_shapes(model)
     model.graph.sort()
     prune(model)
+
+
+def _batchless(graph: ir.Graph, shapes: Mapping[str, Shape]) -> set[ir.Value]:
+    """The tensors that lack a batch axis: from a Squeeze that drops it, to the node that brings it back."""
+    found: set[ir.Value] = set()
+    for node in graph:
+        outputs = [value for value in node.outputs if value.name in shapes]
+        ranks = [len(shapes[name_of(value)]) for value in node.inputs if value is not None and value in found]
+        if outputs and is_bare_squeeze(node):
+            assert node.inputs[0] is not None
+            if ranks or shapes[name_of(node.inputs[0])][:1] == (1,):
+                found.update(outputs)
+        elif outputs and ranks:
+            shape = shapes[name_of(outputs[0])]
+            may_regain = node.op_type in RESHAPING or len(shape) > max(ranks)
+            if not (may_regain and len(shape) > 1 and shape[0] == 1):
+                found.update(outputs)
+    return found
+
+
+def _shift_axes(op: Builder, node: ir.Node) -> None:
+    """The node's input gains a batch axis, so axes that count from the front move up by one."""
+    if node.domain != "":
+        return
+    schema = onnx.defs.get_schema(node.op_type, op.model.opset_imports[""])
+    if "axis" in schema.attributes:
+        axis = node.attributes.get_int("axis", schema.attributes["axis"].default_value.i)
+        set_attributes(node, {"axis": axis + (axis >= 0)})
+    if axes := node.attributes.get_ints("axes"):
+        set_attributes(node, {"axes": [axis + (axis >= 0) for axis in axes]})
+    if order := node.attributes.get_ints("perm"):
+        set_attributes(node, {"perm": [0, *(axis + 1 for axis in order)]})
+    for index, (formal, value) in enumerate(zip(schema.inputs, node.inputs, strict=False)):
+        if formal.name == "axes" and (given := constant_of(value)) is not None:
+            node.replace_input_with(index, op.constant(given + (given >= 0)))
 
 
 def _expand_constants(op: Builder, concat: ir.Node, data: Mapping[ir.Value, None], rank: int) -> None:

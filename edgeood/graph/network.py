@@ -1,6 +1,7 @@
 """Turning anyone's ONNX classifier into the one form that the other passes expect."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from math import prod
 
@@ -16,8 +17,10 @@ from edgeood.graph.builder import BATCH, Builder, name_of, prune, redirect
 from edgeood.graph.head import find_logits
 from edgeood.graph.opset import lower_opset, raise_opset
 from edgeood.graph.pooling import dequantised
+from edgeood.graph.portability import make_portable
 from edgeood.graph.probe import Probe, Shape, probe_inputs, relative_difference
 from edgeood.graph.speed import speed_up
+from edgeood.graph.squeezing import is_bare_squeeze, name_squeezed_axes
 from edgeood.names import LOGITS, OUTPUTS
 
 FLOAT = ir.DataType.FLOAT
@@ -72,9 +75,25 @@ def prepare(
     model: ir.Model, shape: Shape, *, logits: str | None, has_class_names: bool, modules: Mapping[str, str]
 ) -> Network:
     """Rewrite a tidy model, and check on the way that its logits do not change."""
+    declared = model.graph.inputs[0].shape
+    fixed = declared[0] if declared and isinstance(declared[0], int) and declared[0] > 0 else None
+    if fixed not in (None, 1) or not any(map(is_bare_squeeze, model.graph.all_nodes())):
+        return _rewrite(model, shape, fixed or 1, logits, has_class_names, modules)
+    try:
+        return _rewrite(model.clone(), shape, 1, logits, has_class_names, modules)
+    except EdgeoodError:
+        declare_input(model, shape)
+        with suppress(EdgeoodError):  # a graph that squeezes its batch axis away may work only with several images
+            return _rewrite(model, shape, 2, logits, has_class_names, modules)
+        raise
+
+
+def _rewrite(
+    model: ir.Model, shape: Shape, batch: int, logits: str | None, has_class_names: bool, modules: Mapping[str, str]
+) -> Network:
+    """`batch` is a size at which the model works as it came."""
     source = model.graph.inputs[0]
     assert source.dtype is not None
-    batch = source.shape[0] if source.shape and isinstance(source.shape[0], int) and source.shape[0] > 0 else 1
     inputs = probe_inputs(shape, np.uint8 if source.dtype == ir.DataType.UINT8 else np.float32)
     filled = [np.repeat(row[None], batch, axis=0).astype(source.dtype.numpy()) for row in inputs]
 
@@ -89,8 +108,9 @@ def prepare(
         for node in model.graph
     )
 
-    model = lower_opset(raise_opset(model), shapes)
+    model = lower_opset(raise_opset(model), shapes, filled[0])
     speed_up(model, shapes)
+    make_portable(model)
     declare_input(model, shape)
     _take_float32(model)
     _expose_logits(model, scores, shapes[scores], batch)
@@ -105,6 +125,7 @@ def prepare(
                 "size is built into the graph, or a layer mixes the images.\nExport it in evaluation mode with a "
                 "dynamic batch axis."
             )
+    name_squeezed_axes(model, inputs)
     return network
 
 

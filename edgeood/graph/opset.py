@@ -1,17 +1,21 @@
 """Bringing a graph to opset 17, the newest that TensorRT 8.5 reads."""
 
-import math
 from collections.abc import Mapping
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
+from edgeood.arrays import Array
 from edgeood.errors import explained
+from edgeood.graph import probe
 from edgeood.graph.builder import IR_VERSION, OPSET, Builder, constant_of, name_of, replace, set_attributes
-from edgeood.graph.probe import Shape
+from edgeood.graph.probe import Probe, Shape
+from edgeood.graph.spelling import exact_gelu, is_later, spell_out
 
 # Their later versions changed meanings or types in ways that a schema's attribute list does not show.
-_CHANGED = frozenset({"GridSample", "DFT", "ScatterND", "ScatterElements", "QuantizeLinear", "DequantizeLinear"})
+_CHANGED = frozenset({"GridSample", "DFT", "ScatterND", "ScatterElements"})
+_BYTES = (ir.DataType.INT8, ir.DataType.UINT8)
 
 
 def raise_opset(model: ir.Model) -> ir.Model:
@@ -37,13 +41,17 @@ def raise_opset(model: ir.Model) -> ir.Model:
     return converted
 
 
-def lower_opset(model: ir.Model, shapes: Mapping[str, Shape]) -> ir.Model:
+def lower_opset(model: ir.Model, shapes: Mapping[str, Shape], sample: Array) -> ir.Model:
     """The same graph at opset 17 and IR 8, or `model` itself if one of its nodes needs a later opset.
 
     onnx's own converter has no downward adapter for Split, Pad or Resize, which many classifiers use.
+    `shapes` were taken with `sample` as the input.
     """
-    version = model.opset_imports[""]
-    op = Builder(model.clone())
+    version, copy = model.opset_imports[""], model.clone()
+    if later := [node for node in copy.graph if is_later(node) and not _is_plain_gelu(node)]:
+        spell_out(copy, later, sample)
+        (shapes,) = probe.shapes(copy, [sample])
+    op = Builder(copy)
     op.model.opset_imports[""] = OPSET
     for node in list(op.model.graph.all_nodes()):
         if node.domain == "" and version > OPSET and not _lower(op, node, version, shapes):
@@ -51,23 +59,40 @@ def lower_opset(model: ir.Model, shapes: Mapping[str, Shape]) -> ir.Model:
         node.version = None
     op.model.graph.sort()
     op.model.ir_version = IR_VERSION
-    return op.model
+    # Later opsets also widened the types that operators take, which shows only once every tensor's type is known.
+    return op.model if version <= OPSET + 1 or _loads(op.model) else model
+
+
+def _loads(model: ir.Model) -> bool:
+    try:
+        Probe(model)
+    except Exception:  # ONNX Runtime's errors share no other base class
+        return False
+    return True
+
+
+def _is_plain_gelu(node: ir.Node) -> bool:
+    """These are not left to `spell_out`, since saved calibrations know their parts by the names that `_lower` gives."""
+    is_exact = node.op_type == "Gelu" and node.attributes.get_string("approximate", "none") == "none"
+    return is_exact and node.inputs[0] is not None and node.inputs[0].dtype == ir.DataType.FLOAT
 
 
 def _lower(op: Builder, node: ir.Node, version: int, shapes: Mapping[str, Shape]) -> bool:
-    if node.op_type == "Gelu" and node.attributes.get_string("approximate", "none") == "none":
-        x = node.inputs[0]
-        if x is None or x.dtype != ir.DataType.FLOAT:
-            return False
-        replace(node, op.Mul(op.Mul(x, op.Add(op.Erf(op.Div(x, math.sqrt(2))), 1.0)), 0.5))
+    if _is_plain_gelu(node) and node.graph is op.model.graph:
+        assert node.inputs[0] is not None
+        replace(node, exact_gelu(op, node.inputs[0]))
         return True
-    if not onnx.defs.has(node.op_type, OPSET):
+    if is_later(node):
         return False
     old, new = (onnx.defs.get_schema(node.op_type, each) for each in (OPSET, version))
     if old.since_version == new.since_version:
         return True
     if node.op_type in _CHANGED and (node.op_type != "ScatterND" or version > 18):
         return False
+    if node.op_type in ("QuantizeLinear", "DequantizeLinear") and not _lower_quantiser(op, node):
+        return False
+    if "dilations" not in old.attributes and set(node.attributes.get_ints("dilations", ())) == {1}:
+        node.attributes.pop("dilations")
     if "axes" in old.attributes and len(node.inputs) == 2:
         if (axes := constant_of(node.inputs[1])) is None:
             return False
@@ -90,6 +115,25 @@ def _lower(op: Builder, node: ir.Node, version: int, shapes: Mapping[str, Shape]
         isinstance(each.value, str) and each.value in later_modes for each in node.attributes.values()
     )
     return len(node.inputs) <= old.max_input and not uses_later_mode
+
+
+def _lower_quantiser(op: Builder, node: ir.Node) -> bool:
+    """At opset 17 the floats are float32, and only the zero point can say which integers to make."""
+    node.attributes.pop("saturate", None)  # it applies to float8 alone
+    if node.attributes.get_int("precision") == ir.DataType.FLOAT:
+        node.attributes.pop("precision")
+    if not (wanted := node.attributes.get_int("output_dtype", 0)):
+        return True
+    node.attributes.pop("output_dtype")
+    if node.op_type == "DequantizeLinear":
+        return wanted == ir.DataType.FLOAT
+    if len(node.inputs) == 3 and node.inputs[2] is not None:
+        return True
+    if wanted not in _BYTES or (scale := constant_of(node.inputs[1])) is None:
+        return False
+    node.resize_inputs(3)
+    node.replace_input_with(2, op.typed_constant(np.zeros(scale.shape), ir.DataType(wanted).numpy()))
+    return True
 
 
 def expand_layer_norms(model: ir.Model) -> ir.Model:

@@ -42,13 +42,21 @@ class Probe:
         return dict(zip(self._outputs, results, strict=True))
 
 
-def shapes(model: ir.Model, batches: Sequence[Array]) -> list[dict[str, Shape]]:
-    """For each batch, the shape of every tensor that depends on the input."""
+def shapes(model: ir.Model, batches: Sequence[Array], tensors: Iterable[str] | None = None) -> list[dict[str, Shape]]:
+    """For each batch, the shapes of the named tensors, or else of every one that depends on the input."""
     op = Builder(model.clone())
-    tensors = [value for value in data_values(op.model.graph) if not _is_sequence(value)]
-    watched = {name_of(value): name_of(op.Shape(value)) for value in tensors}
+    if tensors is None:
+        tensors = [name_of(value) for value in data_values(op.model.graph) if not _is_sequence(value)]
+    watched = {name: name_of(op.Shape(op.tensors[name])) for name in tensors}
     probe = Probe(op.model, watched.values())
     return [{name: tuple(found[shape].tolist()) for name, shape in watched.items()} for found in map(probe, batches)]
+
+
+def note_types(model: ir.Model, values: Iterable[ir.Value], batch: Array) -> None:
+    """Give a type to those of `values` that have none. Many exporters note only the graph's inputs and outputs."""
+    if untyped := {name_of(value): value for value in values if value.dtype is None}:
+        for name, array in Probe(model, untyped)(batch).items():
+            untyped[name].dtype = ir.DataType.from_numpy(array.dtype)
 
 
 def probe_inputs(shape: Shape, dtype: Any, count: int = 3) -> Array:
