@@ -148,6 +148,8 @@ def restore(
         _refuse(path, ["other preprocessing"])
     source = replace(source, input=described.input)
     anatomy = replace(examine(source.network, described.taps), user_chose_taps=saved.anatomy.user_chose_taps)
+    if anatomy.embedding.tensor != saved.anatomy.embedding.tensor:  # the statistics are of the one that was saved
+        anatomy = replace(anatomy, embedding=saved.anatomy.embedding, head=None)
     if options.taps and [tap.tensor for tap in examine(source.network, options.taps).taps] != [
         tap.tensor for tap in anatomy.taps
     ]:

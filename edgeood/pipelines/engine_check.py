@@ -12,8 +12,8 @@ from edgeood.runtime.base import Runtime
 from edgeood.runtime.metadata import Description
 
 # How far a score may move, as a share of its distance from the threshold: for float32, and for reduced precision,
-# where the GPU rounds in other places than the CPU. Either is far too little to change a clear verdict.
-SCORE_TOLERANCE, REDUCED_SCORE_TOLERANCE = 0.02, 0.5
+# where the GPU rounds in other places than the CPU. Other kernels moved INT8 scores by up to 0.05 on three networks.
+SCORE_TOLERANCE, REDUCED_SCORE_TOLERANCE = 0.02, 0.25
 LOGIT_TOLERANCE = 0.25  # of their range; rounding stays far below it
 _SMALLEST_DISTANCE = 0.05  # as a share of the threshold, for scores that saturate next to it
 
