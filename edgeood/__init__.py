@@ -1,11 +1,16 @@
 """Fuse out-of-distribution detection into a classifier's ONNX graph."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from edgeood.errors import EdgeoodError as EdgeoodError
 
 __version__ = "0.1.0"
+
+# Recent ONNX Runtimes keep a device id under the user's home and upload model names, from threads that hang a forked
+# child at exit. They read this once, on import, and torch or the user's program may import them before edgeood does.
+os.environ["ORT_DISABLE_TELEMETRY"] = os.environ.get("ORT_DISABLE_TELEMETRY") or "1"
 
 if TYPE_CHECKING:
     from edgeood.pipelines.bench import bench as bench
