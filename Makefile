@@ -1,7 +1,10 @@
 PYTHON ?= python3
 JETPACK_PYTHON ?= python3.10
 
-.PHONY: demo test test-jetpack install-gpu
+# Some tests import ONNX Runtime before edgeood, which would otherwise set this.
+export ORT_DISABLE_TELEMETRY = 1
+
+.PHONY: demo test test-jetpack test-arm arm install-gpu
 
 demo: .venv-demo/ready
 	.venv-demo/bin/edgeood demo
@@ -18,6 +21,15 @@ test-jetpack:
 	.venv-jetpack/bin/pip install -q ".[test]" "onnxruntime==1.23.*"
 	.venv-jetpack/bin/pytest -q -n auto --maxprocesses 4
 
+# The built wheel on aarch64 wheels under qemu, against this machine. It needs Debian 12's apt.
+test-arm: arm
+	.arm/host/bin/pip install -q . pytest hypothesis
+	EDGEOOD_TEST_ARM=1 .arm/host/bin/pytest -q tests/arm
+
+# After this, `tests/arm/edgeood ...` runs any command under the emulator. Make it again after changing the source.
+arm: .arm/ready
+	.arm/host/bin/pip install -q --no-deps --upgrade --target .arm/lib/python3.*/site-packages .
+
 # Into the active environment. Both ONNX Runtime wheels own one module, so both go before one comes back.
 install-gpu:
 	$(PYTHON) -m pip install ".[gpu]"
@@ -32,4 +44,8 @@ install-gpu:
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
 	.venv/bin/pip install -q -e ".[dev]"
+	touch $@
+
+.arm/ready: pyproject.toml tests/arm/install tests/arm/boards.py
+	PYTHON=$(PYTHON) tests/arm/install
 	touch $@
