@@ -30,11 +30,13 @@ test-arm: arm
 arm: .arm/ready
 	.arm/host/bin/pip install -q --no-deps --upgrade --target .arm/lib/python3.*/site-packages .
 
-# Into the active environment. Both ONNX Runtime wheels own one module, so both go before one comes back.
+# Into the active environment; CUDA=12 is for drivers before 580. Both ONNX Runtime wheels own one module, so the GPU's
+# is laid over the other. Nothing is uninstalled first, since pip might then find nothing to put back.
 install-gpu:
-	$(PYTHON) -m pip install ".[gpu]"
-	$(PYTHON) -m pip uninstall -y onnxruntime onnxruntime-gpu
-	$(PYTHON) -m pip install "onnxruntime-gpu[cuda,cudnn]"
+	$(PYTHON) -m pip install ".[$(if $(filter 12,$(CUDA)),gpu-cu12,gpu)]"
+	version=$$($(PYTHON) -c 'from importlib.metadata import version; print(version("onnxruntime-gpu"))') && \
+	$(PYTHON) -m pip install "onnxruntime-gpu[cuda,cudnn]==$$version" && \
+	$(PYTHON) -m pip install --force-reinstall --no-deps "onnxruntime-gpu==$$version"
 
 .venv-demo/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-demo

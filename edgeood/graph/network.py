@@ -14,6 +14,7 @@ from edgeood.errors import EdgeoodError, explained
 from edgeood.graph import probe
 from edgeood.graph.batch import declare_input, free_batch
 from edgeood.graph.builder import BATCH, Builder, name_of, prune, redirect
+from edgeood.graph.flow import is_reduced
 from edgeood.graph.head import find_logits
 from edgeood.graph.opset import lower_opset, raise_opset
 from edgeood.graph.pooling import dequantised
@@ -103,10 +104,7 @@ def _rewrite(
         original = Probe(model, [scores])
         expected = np.stack([original(rows)[scores].reshape(batch, -1)[0] for rows in filled])
     del original
-    reduced = any(
-        "Quantize" in node.op_type or any(each and each.dtype == ir.DataType.FLOAT16 for each in node.inputs)
-        for node in model.graph
-    )
+    reduced = is_reduced(model.graph)
 
     model = lower_opset(raise_opset(model), shapes, filled[0])
     speed_up(model, shapes)
