@@ -15,7 +15,7 @@ class UnreadableImageError(EdgeoodError):
 
 
 class NotInstalledError(EdgeoodError):
-    """This machine has no such runtime at all, so passing it over needs no warning."""
+    """This machine has no usable runtime of this kind, so passing it over needs no warning."""
 
 
 class NotApplicableError(EdgeoodError):

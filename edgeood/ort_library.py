@@ -10,7 +10,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from edgeood.errors import EdgeoodError
+from edgeood.errors import NotInstalledError
 from edgeood.progress import log
 
 _CPUS = Path("/sys/devices/system/cpu")
@@ -54,7 +54,7 @@ def _check_offline_cores() -> None:
     if trial.returncode >= 0:  # not killed by a signal; the real import tells any other failure better
         return
     if b"survived" not in trial.stdout:
-        raise EdgeoodError(_offline_cores_message(online, present))
+        raise NotInstalledError(_offline_cores_message(online, present))
     # A build without bounds checks writes past the table, and dies only when it frees it.
     log.warning("This process may crash as it exits. %s", _offline_cores_message(online, present))
 

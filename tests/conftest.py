@@ -2,6 +2,8 @@ import gc
 import itertools
 import os
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # the tests import ONNX Runtime before edgeood, which would set it
+
 import networks
 import onnx
 import pytest

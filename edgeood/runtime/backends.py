@@ -132,6 +132,8 @@ class RuntimeChoice:
         try:
             return self._try(last, attempt)
         except NotInstalledError as error:
+            if last.name == "cpu":
+                raise
             raise EdgeoodError("\n".join(map(str, [*failures, error, "Or use --runtime cpu."]))) from error
 
     def _candidates(self, target: str | None) -> list[Backend]:
