@@ -13,6 +13,7 @@ test: .venv/ready
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+	.venv/bin/lint-imports --no-cache
 	.venv/bin/pytest -q -n auto --maxprocesses 4
 
 # JetPack 6's set-up: Python 3.10, ONNX Runtime 1.23 and no torch. It tests the built wheel, not the checkout.

@@ -9,13 +9,13 @@ from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
+from edgeood.calibration.deployed import open_network
 from edgeood.calibration.labels import choose_labels
 from edgeood.data.opening import open_data
 from edgeood.evaluation.metrics import separation
-from edgeood.options import CalibrationOptions, ModelOptions
-from edgeood.pipelines.preparation import prepare
-from edgeood.scores import make_score
-from edgeood.scores.features import pooled_features
+from edgeood.recipe import Recipe
+from edgeood.request import Request
+from edgeood.scores import METHODS
 
 RESNET = "resnet50.tv_in1k"
 DENSENET = "densenet121.tv_in1k"
@@ -58,13 +58,13 @@ def figures(inside, outsides):
 def stored_features(model, folders, **options):
     """The prepared network and, for each folder, its stored rows with true labels where the folder has them."""
     sets = [open_data(folder) for folder in folders]
-    settings = CalibrationOptions()
-    prepared = prepare(f"timm:{model}", sets[0], ModelOptions(**options), settings)
-    extractor = prepared.extractor(settings)
+    request = Request.of(**options)
+    prepared = open_network(f"timm:{model}", sets[0], Recipe(), request)
+    extractor = prepared.extractor([], request)
     with ExitStack() as stack:
         rows = []
         for data in sets:
-            found = stack.enter_context(extractor.extract(data, pooled_features(prepared.anatomy)))
+            found = stack.enter_context(extractor.extract(data))
             rows.append(
                 found.rows(choose_labels(data, found.records[found.usable], prepared.source.classes, "auto")[0])
             )
@@ -136,6 +136,6 @@ def cut_to_classes(model, wordnet_ids):
 
 def trajectories(anatomy, fit, *others):
     """The scaled trajectories of `projection` for each set of rows, the calibration set first."""
-    score = make_score("projection", anatomy)
+    score = METHODS["projection"](anatomy)
     statistics = score.fit(fit)
     return [np.concatenate(list(rows.run(lambda op: score.trajectory(op, statistics)))) for rows in (fit, *others)]

@@ -12,14 +12,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from common import DENSENET, VIT, arguments, figures, heading, row, stored_features
 
-from edgeood.calibration.artifact import threshold_for
-from edgeood.calibration.threshold import cross_fit
+from edgeood import scores
+from edgeood.calibration.threshold import cross_fit, threshold_for
 from edgeood.graph.head import Head
 from edgeood.pipelines.compare import Fitted
-from edgeood.scores import DEFAULT_METHOD, make_score
 
 HELD_OUT = [DENSENET, VIT, "resnet50.a1_in1k", "mobilenetv2_100.ra_in1k", "deit_small_patch16_224.fb_in1k"]
-METHODS = [DEFAULT_METHOD, "projection", "cosine", "msp"]
+METHODS = [scores.DEFAULT_METHOD, "projection", "cosine", "msp"]
 SETTINGS = ["near", "few", "wide", "thin"]
 
 
@@ -37,7 +36,7 @@ class CutReader:
 
 def cut(anatomy, kept, sets):
     """The same network and rows, as if the head had only the `kept` classes."""
-    logits = make_score("msp", anatomy).logits
+    logits = scores.METHODS["msp"](anatomy).logits
     head = anatomy.head and Head(anatomy.head.weights[:, kept], anatomy.head.bias[kept])
     fit, *others = (replace(each, reader=CutReader(each.reader, kept, logits)) for each in sets)
     fit = replace(fit, labels=np.searchsorted(kept, fit.labels), total=len(fit))
@@ -57,8 +56,8 @@ def settings(anatomy, fit, test, thin_fit, thin_test, *ood):
 def measure(method, anatomy, sets):
     """The miss rate, and the false-alarm rate at a threshold set for 5%."""
     fit, *tests = sets
-    score, distinct = make_score(method, anatomy), np.arange(len(fit))
-    inside, *outside = map(Fitted.of(score, fit, distinct), tests)
+    score, distinct = scores.METHODS[method](anatomy), np.arange(len(fit))
+    inside, *outside = map(Fitted.of(score, fit, distinct, 0.05).stored.of_rows, tests)
     threshold, _ = threshold_for(cross_fit(score, fit, distinct, 0.05)[1], 0.05)
     return 100 - figures(inside, outside)[1], 100 * np.mean(inside > threshold)
 

@@ -19,11 +19,11 @@ import torch
 from common import heading, row
 
 import edgeood
-from edgeood.evaluation.timing import interleave, ratio
 from edgeood.runtime import cuda
 from edgeood.runtime.backends import TensorRT
 from edgeood.runtime.engine_builder import require_builder
 from edgeood.runtime.tensorrt_library import tensorrt_version
+from edgeood.timing import interleave, ratio
 
 MOST_OVERHEAD = {1: 1.05, 32: 1.03}
 LEAST_SPEED_UP = 5

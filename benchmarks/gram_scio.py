@@ -16,7 +16,7 @@ from scio.recorder import Recorder
 from scio.scores import Gram
 
 import edgeood
-from edgeood.evaluation.timing import interleave, ratio
+from edgeood.timing import interleave, ratio
 
 TAPS = PEER_TAPS[RESNET]
 

@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -11,9 +12,10 @@ import onnx_ir as ir
 from common import MOBILENET, RESNET, arguments, heading, row
 
 import edgeood
-from edgeood.evaluation.timing import interleave, ratio
+from edgeood.bundle.bundle import Bundle
 from edgeood.graph.builder import Builder, redirect, set_attributes
 from edgeood.graph.probe import probe_inputs
+from edgeood.timing import interleave, ratio
 
 MODELS = [RESNET, MOBILENET, "vit_small_patch16_224.augreg_in21k_ft_in1k", "convnext_tiny.fb_in1k"]
 FORMS = {
@@ -27,7 +29,7 @@ HALF, FLOAT = ir.DataType.FLOAT16, ir.DataType.FLOAT
 
 def with_real_rounding(bundle):
     """A copy that rounds every float16 tensor, as a GPU must. The CPU would carry float32 from layer to layer."""
-    copy = shutil.copytree(bundle, f"{bundle}-rounded")
+    copy = shutil.copytree(bundle, Path(f"{bundle}-rounded"))
     op = Builder(ir.from_proto(onnx.shape_inference.infer_shapes(onnx.load(f"{copy}/model.onnx"))))
     for value in [value for value in op.tensors.values() if value.dtype == HALF]:
         value.dtype = FLOAT
@@ -38,7 +40,7 @@ def with_real_rounding(bundle):
             set_attributes(value.producer(), {"to": FLOAT})
         redirect(list(value.uses()), op.float32(op.Cast(value, to=HALF)))
     op.model.graph.sort()
-    ir.save(op.model, f"{copy}/model.onnx")
+    replace(Bundle.open(copy), graph=op.model).write_graph(copy)
     return copy
 
 

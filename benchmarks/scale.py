@@ -24,7 +24,7 @@ from edgeood.data.folders import find_images
 from edgeood.graph.anatomy import Anatomy
 from edgeood.graph.head import Head
 from edgeood.graph.taps import Tap
-from edgeood.scores import METHODS, make_score
+from edgeood.scores import METHODS
 from edgeood.scores.features import pooled_features
 
 CLASSES = 1000
@@ -51,7 +51,7 @@ def write_network(path):
     from edgeood.sources.source import load_source
 
     module = timm.create_model("resnet18.a1_in1k", pretrained=True)
-    io.save(load_source(module, ModelOptions(size=[SIZE])).network.model, path)
+    io.save(load_source(module, ModelOptions(size=(SIZE,))).network.model, path)
 
 
 def calibrate(model, images, method):
@@ -84,24 +84,26 @@ def resnet_like():
 
 
 def write_rows(folder, count):
-    store, features, random = Store(folder), pooled_features(resnet_like()), np.random.default_rng(0)
-    store.check_space(features, count)
+    features, random = pooled_features(resnet_like()), np.random.default_rng(0)
     noise = {each: random.random((8000, each.width), np.float32) for each in features}
-    with store.appending(features, 0) as appender:
+    with Store(folder, features) as store:
+        store.check_space(count)
         for first in range(0, count, 1000):
             records = np.zeros(1000, RECORD)
             records["digest"] = np.arange(first, first + 1000)
             records["predicted"] = records["digest"] * CLASSES // count  # in class order, like a folder
             start = random.integers(7000)
-            appender.append(
-                {each: values[start : start + 1000] + first / count for each, values in noise.items()}, records
+            store.write(
+                records["digest"],
+                {each: values[start : start + 1000] + first / count for each, values in noise.items()},
+                records,
             )
 
 
 def fit(folder, method):
-    store = Store(folder)
+    store = Store(folder, pooled_features(resnet_like()))
     extracted = Extracted(store, store.records())
-    cross_fit(make_score(method, resnet_like()), extracted.rows(), extracted.records["digest"], 0.05)
+    cross_fit(METHODS[method](resnet_like()), extracted.rows(), extracted.records["digest"], 0.05)
 
 
 def rows(given, scratch):

@@ -31,18 +31,17 @@ from common import (
 from PIL import Image
 
 import edgeood
-from edgeood.calibration.artifact import Calibration
+from edgeood.bundle.bundle import Bundle
 from edgeood.calibration.extraction import Extractor
 from edgeood.data.datasets import BATCH_SIZE, cores
 from edgeood.data.folders import find_images
 from edgeood.data.opening import open_data
-from edgeood.evaluation.timing import interleave, ratio
 from edgeood.graph import io
 from edgeood.graph.probe import probe_inputs
-from edgeood.pipelines.bundle import bare_network, open_bundle
 from edgeood.runtime.backends import Cpu, RuntimeChoice
 from edgeood.scores import METHODS
-from edgeood.scores.features import pooled_features
+from edgeood.scores.features import pooled
+from edgeood.timing import interleave, ratio
 
 SCRATCH = tempfile.TemporaryDirectory()
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225), "crop": 0.875, "runtime": "cpu"}
@@ -57,7 +56,7 @@ def bundle(model, data, **options):
 
 @cache
 def plain_onnx(model, data):
-    network = bare_network(open_bundle(bundle(model, data))[0])
+    network = Bundle.open(bundle(model, data)).network()
     network.metadata_props.clear()
     io.save(network, path := Path(SCRATCH.name, f"{model}.onnx"))
     return path
@@ -106,7 +105,7 @@ def api(given):
     heading("detector(array) / InferenceSession.run", "Batch 1", "Batch 16")
     for model in (MOBILENET, RESNET):
         detector = edgeood.load(bundle(model, given.thin_data), "cpu")
-        session = detector._run.__self__._session  # the very same one, so that only the wrapper differs
+        session = detector._runtime._session  # the very same one, so that only the wrapper differs
         assert isinstance(session, onnxruntime.InferenceSession)
         pairs = ((partial(detector, x), partial(session.run, None, {"input": x})) for x in map(batch_of, (1, 16)))
         row(model, *(median_ratio(*pair) for pair in pairs), digits=3)
@@ -133,22 +132,22 @@ def folder(given):
         for first in range(0, len(paths), len(batch)):
             network.run(batch[: len(paths) - first])
 
-    def extract(extractor, features, images):
-        with extractor.extract(open_data(images), features) as found:
+    def extract(extractor, images):
+        with extractor.extract(open_data(images)) as found:
             return len(found.records)
 
     heading("Images a second / the bound", "Images", "predict", "Calibration's pass")
     for model in (MOBILENET, RESNET):
         out = bundle(model, given.thin_data)
-        detector, network = edgeood.load(out, "cpu"), bare_network(open_bundle(out)[0])
-        features = pooled_features(Calibration.load(out / "calibration.npz").anatomy)
-        extractor = Extractor(network, detector.description.input, RuntimeChoice("cpu"), cache=False)
+        detector, network = edgeood.load(out, "cpu"), Bundle.open(out).network()
+        features = list(map(pooled, Bundle.open(out).calibration.taps))
+        extractor = Extractor(network, detector.description.input, features, RuntimeChoice("cpu"), cache=False)
         for name, images in (("--in", Path(given.inside)), ("12 megapixels", large)):
             limit = partial(bound, find_images(images), Cpu().open_graph(network, BATCH_SIZE), batch_of(BATCH_SIZE))
             calls = {
                 "bound": limit,
                 "predict": partial(detector, images),
-                "pass": partial(extract, extractor, features, images),
+                "pass": partial(extract, extractor, images),
             }
             times = interleave(calls, 0, fewest=3, warm_up=1)
             row(model, name, *(ratio(times["bound"], times[each])["median"] for each in ("predict", "pass")), digits=2)

@@ -5,6 +5,11 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
+# How C++ libraries word it, in exceptions of their own types.
+_OUT_OF_MEMORY = re.compile(r"bad_alloc|(failed to|can't|cannot) allocate memory|alloc failed", re.IGNORECASE)
+_TERMINAL_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_LONGEST_REASON = 400  # characters; some libraries put a whole graph into one line
+
 
 class EdgeoodError(Exception):
     """A problem with the user's model, data, options or machine. The message names the cause and the cure."""
@@ -23,17 +28,28 @@ class NotApplicableError(EdgeoodError):
 
 
 @contextmanager
-def explained(what: str, cure: str = "") -> Iterator[None]:
-    """Turn another library's failure on the user's input into one message."""
+def explained(what: str, cure: str = "", *, catching: type[Exception] = Exception) -> Iterator[None]:
+    """Turn another library's failure on the user's input into one message.
+
+    The block must hold that library's call alone, or a bug of ours would be blamed on the input. Where our own code has
+    to be inside, `catching` names the one exception that means bad input.
+    """
     try:
         yield
     except EdgeoodError:
         raise
-    except Exception as error:
-        if is_disk_full(error):
-            raise
-        lines = re.sub(r"\x1b\[[0-9;]*m", "", str(error)).strip().splitlines() or [type(error).__name__]
-        raise EdgeoodError(f"{what}: {lines[0][:400]}\n{cure}".strip()) from error
+    except catching as error:
+        raise_if_exhausted(error)
+        lines = _TERMINAL_COLOUR.sub("", str(error)).strip().splitlines() or [type(error).__name__]
+        raise EdgeoodError(f"{what}: {lines[0][:_LONGEST_REASON]}\n{cure}".strip()) from error
+
+
+def raise_if_exhausted(error: Exception) -> None:
+    """Running out of disk or memory says nothing about the file that was being read."""
+    if is_disk_full(error) or isinstance(error, MemoryError):
+        raise error
+    if _OUT_OF_MEMORY.search(str(error)):
+        raise MemoryError(str(error)) from error
 
 
 def is_disk_full(error: Exception) -> bool:

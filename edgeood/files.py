@@ -1,15 +1,13 @@
 """Writing files so that a failure or an interruption leaves the old ones whole."""
 
-import hashlib
-import shutil
 import signal
-import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from edgeood.errors import EdgeoodError
+from edgeood.scratch import clear_abandoned, scratch_folder
 
 
 @contextmanager
@@ -19,18 +17,12 @@ def staged(folder: Path) -> Iterator[Path]:
         raise EdgeoodError(f"{folder} is a file. Give the name of a folder.")
     is_new = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(prefix=".edgeood-", dir=folder))
     try:
-        yield scratch
-        with _uninterrupted():
-            # Models go last: what they refer to is in place by the time that they are.
-            for path in sorted(scratch.rglob("*"), key=lambda path: path.suffix == ".onnx"):
-                if path.is_file():
-                    destination = folder / path.relative_to(scratch)
-                    destination.parent.mkdir(parents=True, exist_ok=True)
-                    path.replace(destination)
+        with scratch_folder(folder) as scratch:
+            yield scratch
+            with _uninterrupted():
+                _move_files(scratch, folder)
     finally:
-        shutil.rmtree(scratch, ignore_errors=True)
         if is_new:
             with suppress(OSError):
                 folder.rmdir()
@@ -46,17 +38,36 @@ def staged_file(path: Path) -> Iterator[Path]:
 
 def staged_new(folder: Path) -> AbstractContextManager[Path]:
     """For files that users go on to edit, and which are therefore never replaced."""
+    clear_abandoned(folder)
     if folder.is_dir() and any(folder.iterdir()):
         raise EdgeoodError(f"{folder} is not empty. Remove it, or choose another name.")
     return staged(folder)
 
 
-def sha256(path: Path) -> str:
-    digest = hashlib.sha256()
+def require_replaceable(path: Path, is_own_kind: Callable[[Path], bool], kind: str) -> None:
+    """A command replaces only its own kind of output, or an empty file."""
+    if path.exists() and not path.is_dir() and not (path.is_file() and (not path.stat().st_size or is_own_kind(path))):
+        raise EdgeoodError(f"{path} is not {kind}, and would be replaced. Move it, or choose another name.")
+
+
+def opens_with(path: Path, text: bytes) -> bool:
+    """Whether `text` is among the file's first lines."""
     with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
+        return text in file.read(1024)
+
+
+def final_paths(scratch: Path) -> list[str]:
+    """Where the files of a `staged` folder will be."""
+    return sorted(str(scratch.parent / path.name) for path in scratch.iterdir())
+
+
+def _move_files(scratch: Path, folder: Path) -> None:
+    # Models go last: what they refer to is in place by the time that they are.
+    for path in sorted(scratch.rglob("*"), key=lambda path: path.suffix == ".onnx"):
+        if path.is_file():
+            destination = folder / path.relative_to(scratch)
+            destination.parent.mkdir(parents=True, exist_ok=True)
+            path.replace(destination)
 
 
 @contextmanager

@@ -1,5 +1,7 @@
 """Names that deployed programs depend on, and the choices that the command line lists without importing anything."""
 
+VERSION = "0.2.0.dev0"
+
 LOGITS = "logits"
 OOD_SCORE = "ood_score"
 IS_OOD = "is_ood"
@@ -23,6 +25,8 @@ TARGETS = ("cpu", "tensorrt")
 RUNTIMES = ("auto", "cpu", "cuda", "tensorrt")
 LABELS = ("auto", "true", "pred")
 INPUTS = ("float32", "uint8")
+
+MAX_BATCH = 32  # of an engine, by default
 
 # The score of an input that is unreadable or not finite. It is finite, and above every threshold.
 WORST_SCORE = 1e38

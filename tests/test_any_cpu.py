@@ -15,7 +15,7 @@ from onnx import numpy_helper
 from onnxruntime import quantization
 
 import edgeood
-from edgeood.graph.engine_form import engine_form
+from edgeood.precision.engine_form import engine_form
 
 # A user's own program, with ONNX Runtime's default settings.
 PROGRAM = """

@@ -10,20 +10,20 @@ from PIL import Image
 
 import edgeood
 from edgeood.calibration import cache
-from edgeood.calibration.store import Appender
+from edgeood.calibration.store import Store
 
 
 @pytest.fixture
 def stored(monkeypatch, tmp_path):
     """A list that grows by the size of each batch that the network runs for the store."""
     monkeypatch.setenv("EDGEOOD_CACHE", str(tmp_path / "cache"))
-    sizes, append = [], Appender.append
+    sizes, append = [], Store.write
 
-    def counting(self, values, records):
-        append(self, values, records)
+    def counting(self, rows, values, records):
+        append(self, rows, values, records)
         sizes.append(len(records))
 
-    monkeypatch.setattr(Appender, "append", counting)
+    monkeypatch.setattr(Store, "write", counting)
     return sizes
 
 
@@ -59,16 +59,16 @@ def test_features_are_not_reused_after_a_change(export, save, cnn, write_folder,
 
 
 def test_an_interrupted_calibration_resumes(detector, cnn, photos, stored, monkeypatch):
-    whole, append = detector(cnn, photos, cache=False, **HALF), Appender.append
+    whole, append = detector(cnn, photos, cache=False, **HALF), Store.write
     stored.clear()
 
-    def interrupted(self, values, records):
-        append(self, values, records)
+    def interrupted(self, rows, values, records):
+        append(self, rows, values, records)
         if sum(stored) == 48:
-            next(iter(self._files.values())).write(b"half a row")
+            next(iter(self._columns.values())).values.write(b"half a row")
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(Appender, "append", interrupted)
+    monkeypatch.setattr(Store, "write", interrupted)
     with pytest.raises(KeyboardInterrupt):
         detector(cnn, photos, **HALF)
     assert detector(cnn, photos, **HALF).description == whole.description

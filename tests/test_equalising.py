@@ -9,8 +9,8 @@ from networks import Graph, inputs
 from onnx import numpy_helper
 
 import edgeood
-from edgeood.graph.equalising import equalise
-from edgeood.graph.weights import on_integer_grid
+from edgeood.precision.equalising import equalise
+from edgeood.precision.weights import on_integer_grid
 
 UNEVEN = np.array([1, 1, 1, 300, 1, 1, 40, 1.0])
 

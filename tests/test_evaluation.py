@@ -8,10 +8,10 @@ import pytest
 from networks import HALF, pictures
 
 import edgeood
-from edgeood.calibration.store import Appender
-from edgeood.evaluation.metrics import separation, with_intervals
-from edgeood.evaluation.timing import ratio
+from edgeood.calibration.store import Store
+from edgeood.evaluation.metrics import separation, separation_intervals, share_interval
 from edgeood.scores import METHODS
+from edgeood.timing import ratio
 
 HOSTILE = "<img src=x onerror=alert(1)> $a_{$ 猫"
 
@@ -35,9 +35,21 @@ def test_metrics_on_a_case_worked_by_hand():
     assert found == pytest.approx(expected)
 
 
-def test_the_bootstrap_interval_of_a_share_is_the_binomial_one():
-    interval = with_intervals(lambda each: {"share": each.mean()}, np.arange(400) < 200)["intervals"]["share"]
+def test_the_interval_of_a_share_is_the_binomial_one():
+    interval = share_interval(np.arange(400) < 200)
     assert interval == pytest.approx([0.5 - 1.96 * 0.025, 0.5 + 1.96 * 0.025], abs=0.012)
+    assert share_interval(np.zeros(400, bool)) == pytest.approx([0, 1.96**2 / (400 + 1.96**2)], abs=1e-5)
+
+
+@pytest.mark.parametrize("gap", [-9, -2, 0, 2, 9])
+def test_every_figure_lies_inside_its_interval(gap):
+    random = np.random.default_rng(0)
+    inside, outside = random.normal(size=150), random.normal(gap, size=40)
+    intervals = separation_intervals(inside, outside)
+    for name, figure in separation(inside, outside).items():
+        assert 0 <= intervals[name][0] <= figure <= intervals[name][1] <= 1
+    if gap == 0:  # Mann and Whitney's variance of the AUROC of two sets that are alike
+        assert np.ptp(intervals["auroc"]) == pytest.approx(2 * 1.96 * np.sqrt(191 / (12 * 150 * 40)), rel=0.2)
 
 
 def test_a_ratio_is_taken_within_each_round():
@@ -65,8 +77,8 @@ def test_calibration_images_among_the_test_images_are_noticed_under_any_name(bun
 def test_compare_ranks_every_method_from_one_pass(cnn, photos, fresh, faded, command, tmp_path, monkeypatch):
     monkeypatch.setenv("EDGEOOD_CACHE", str(tmp_path))
     monkeypatch.chdir(tmp_path)
-    seen, append = [], Appender.append
-    monkeypatch.setattr(Appender, "append", lambda self, *batch: (seen.append(len(batch[1])), append(self, *batch)))
+    seen, append = [], Store.write
+    monkeypatch.setattr(Store, "write", lambda self, *batch: (seen.append(len(batch[0])), append(self, *batch)))
     words = ["--data", photos, "--in", fresh, "--ood", faded, "--mean", 0.5, "--std", "1/2", "--json"]
     result = json.loads(command("compare", cnn, *words).stdout)
     assert sum(seen) == 100 + 60 + 50

@@ -13,10 +13,10 @@ from networks import HALF, inputs, normalised, pictures
 from PIL import Image
 
 import edgeood
+from edgeood.bundle.bundle import Bundle
 from edgeood.calibration.artifact import Calibration
 from edgeood.graph.builder import Builder
 from edgeood.pipelines import export as exporting
-from edgeood.pipelines.bundle import bare_network, open_bundle
 
 
 def contents(folder):
@@ -44,7 +44,7 @@ def test_the_graph_is_portable_and_describes_itself(bundle):
 
 
 def test_the_benchmarks_baseline_has_no_taps(bundle, cnn):
-    bare = bare_network(open_bundle(bundle)[0])
+    bare = Bundle.open(bundle).network()
     assert [node.op_type for node in bare.graph] == [node.op_type for node in onnx.load(cnn).graph.node]
 
 
@@ -76,7 +76,7 @@ def test_every_kind_of_input_gives_the_same_result(bundle, write_folder, tmp_pat
         assert isinstance(result.is_ood, bool)
 
 
-@pytest.mark.parametrize("given", [np.zeros((2, 16, 16, 3)), np.zeros((2, 3, 16, 16), int), [], 3])
+@pytest.mark.parametrize("given", [np.zeros((2, 16, 16, 3)), np.zeros((2, 3, 16, 16), int), {"a": 1}, 3])
 def test_an_input_that_fits_nothing_is_refused(bundle, given):
     with pytest.raises(edgeood.EdgeoodError):
         edgeood.load(bundle)(given)

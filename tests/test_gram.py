@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from networks import Graph, inputs, normalised, pictures, tensors
 
 import edgeood
-from edgeood.options import GramOptions
+from edgeood.scores.gram_parameters import GramParameters
 
 
 def numbers(activations, options):
@@ -61,7 +61,7 @@ def check(detector, model, taps, batch, given_labels=None, fresh=None, **options
     fresh = np.concatenate([inputs(15, seed=1), normalised(networks.strangers(5))]) if fresh is None else fresh
     fit, test = tensors(model, batch, taps), tensors(model, fresh, taps)
     labels = fit[-1].argmax(axis=1) if given_labels is None else given_labels
-    expected = reference(fit, labels, test, GramOptions(**options))
+    expected = reference(fit, labels, test, GramParameters(**options))
     data, kind = (batch, "auto") if given_labels is None else ((batch, labels), "true")
     found = detector(model, data, method="gram", labels=kind, taps=taps, **options)(fresh).ood_score
     np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-3)
@@ -158,7 +158,7 @@ def test_order_ten_is_accurate_on_a_float16_network(detector, cnn):
     batch, fresh = 5 * inputs(100), 5 * inputs(20, seed=1)  # activations far above 2, where x^8 x^8 overflows float16
     fit, test = tensors(cnn, batch, networks.CNN_TAPS), tensors(cnn, fresh, networks.CNN_TAPS)
     assert fit[0].max() > 10
-    expected = reference(fit, fit[-1].argmax(axis=1), test, GramOptions(max_gram_order=10))
+    expected = reference(fit, fit[-1].argmax(axis=1), test, GramParameters(max_gram_order=10))
     found = detector(cnn, batch, method="gram", max_gram_order=10, precision="fp16")(fresh).ood_score
     np.testing.assert_allclose(found, expected, rtol=0.05, atol=0.05)
 

@@ -8,8 +8,9 @@ from onnx import TensorProto, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 import edgeood
+from edgeood.calibration import deployed
 from edgeood.graph import io
-from edgeood.pipelines import preparation, reduction
+from edgeood.precision import search
 
 FORMS = [{"precision": "fp16"}, {"precision": "int8"}, {"precision": "int8", "target": "tensorrt"}]
 
@@ -100,7 +101,7 @@ def test_a_fragile_layer_is_spared_and_a_wrecked_network_is_refused(export, save
 
 def test_ranges_are_judged_on_images_that_they_were_not_taken_from(export, save):
     batch = np.random.default_rng(0).standard_normal((100, 16), np.float32)
-    fitted, judged = reduction.split(np.arange(100))
+    fitted, judged = search.split(np.arange(100))
     assert sorted([*fitted, *judged]) == list(range(100))
     batch[judged] *= 30
     with pytest.raises(edgeood.EdgeoodError, match="int8 wrecks this network"):
@@ -128,14 +129,14 @@ def test_uint8_frames_go_straight_in(export, cnn, photos, precision):
 
 @pytest.mark.parametrize(("seconds", "warns"), [(0.5, False), (1.3, True)])
 def test_int8_that_is_no_faster_gets_a_warning(export, cnn, monkeypatch, caplog, seconds, warns):
-    monkeypatch.setattr(reduction, "interleave", lambda *_, **__: {"fp32": [1.0], "int8": [seconds]})
+    monkeypatch.setattr(search, "interleave", lambda *_, **__: {"fp32": [1.0], "int8": [seconds]})
     export(cnn, inputs(20), precision="int8")
     assert ("times as long as float32" in caplog.text) == warns
 
 
 def test_a_model_past_the_converters_limit_is_refused_before_any_image_is_run(export, cnn, monkeypatch):
     monkeypatch.setattr(io, "SINGLE_FILE_LIMIT", 1000)
-    monkeypatch.setattr(preparation, "plan_precision", None)
+    monkeypatch.setattr(deployed, "plan_precision", None)
     with pytest.raises(edgeood.EdgeoodError, match="over 2 GB"):
         export(cnn, inputs(20), precision="int8")
 

@@ -100,7 +100,7 @@ def test_a_stale_or_foreign_engine_gets_the_command_that_rebuilds_it(built, cnn,
 def test_an_engine_of_the_users_is_not_replaced(bundle, tmp_path):
     out = shutil.copytree(bundle, tmp_path / "out")
     (out / "model.engine").write_bytes(b"mine")
-    with pytest.raises(edgeood.EdgeoodError, match="not built by edgeood"):
+    with pytest.raises(edgeood.EdgeoodError, match="not an engine that edgeood built"):
         edgeood.build(out)
 
 

@@ -12,7 +12,7 @@ from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
-from edgeood.graph.engine_form import engine_form, with_types
+from edgeood.precision.engine_form import engine_form, with_types
 from edgeood.runtime import tensorrt_library
 from edgeood.runtime.weak_typing import follow_graph_types
 from edgeood.scores import METHODS

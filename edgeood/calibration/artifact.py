@@ -2,22 +2,25 @@
 
 import json
 import zipfile
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from edgeood.arrays import Array
-from edgeood.calibration.threshold import alarm_rank
+from edgeood.calibration.migration import from_version_1
+from edgeood.calibration.score_probe import ScoreProbe
+from edgeood.calibration.threshold import threshold_for
 from edgeood.errors import EdgeoodError, explained
 from edgeood.graph.anatomy import Anatomy
-from edgeood.graph.precision import Plan
+from edgeood.graph.head import Head
 from edgeood.graph.taps import Tap
-from edgeood.names import WORST_SCORE
-from edgeood.options import GramOptions
-from edgeood.runtime.metadata import Description, require_known_version
-from edgeood.scores.base import Statistics
+from edgeood.precision.conversion import Plan
+from edgeood.recipe import Recipe
+from edgeood.records import RecordReader
+from edgeood.runtime.description import Description
+from edgeood.scores.base import Score, Statistics
 
 FORMAT = "edgeood-calibration"
 VERSION = 2
@@ -26,85 +29,82 @@ _CURE = "Copy it again, or make a new one with `edgeood calibrate`."
 
 
 @dataclass(frozen=True)
-class Calibration:
+class Header:
+    """All of a calibration that is not an array."""
+
+    recipe: Recipe
     description: Description
     fingerprint: str  # of the source's weights
-    signature: Array  # the pooled taps for fixed inputs, which tell apart networks that share their weights
-    logits_output: str | None
-    anatomy: Anatomy  # its head and candidates are not saved
+    taps: tuple[Tap, ...]  # the logits last
+    embedding: Tap
+    user_chose_taps: bool
     plan: Plan
-    gram: GramOptions | None
+    # Whether the data held uint8 arrays of the network's size, which only a float32 graph crops. None if not known.
+    has_frames: bool | None
+
+
+@dataclass(frozen=True)
+class Calibration(Header):
+    signature: Array  # the pooled taps for a fixed input, which tell apart networks that share their weights
     statistics: Statistics
     held_out: Array  # scores, from the largest down
     digests: Array  # of the calibration images
+    probe: ScoreProbe | None  # version 1 has none
+
+    def make_score(self, head: Head | None, whose: object) -> Score:
+        """The score as it was calibrated, for a network with this head. `whose` names the file in a message."""
+        anatomy = Anatomy(self.taps[:-1], self.taps[-1], self.embedding, head, user_chose_taps=self.user_chose_taps)
+        score = self.recipe.make_score(anatomy)
+        if self.probe is not None:
+            self.probe.check(score, self.statistics, self.held_out, whose)
+        return score
+
+    def at_rate(self, rate: float) -> "Calibration":
+        threshold, expected = threshold_for(self.held_out, rate)
+        description = replace(
+            self.description, false_alarm_rate=rate, expected_false_alarm_rate=expected, threshold=threshold
+        )
+        return replace(self, recipe=replace(self.recipe, false_alarm_rate=rate), description=description)
 
     def save(self, path: Path) -> None:
-        header = {
-            "format": FORMAT,
-            "version": VERSION,
-            "description": asdict(self.description),
-            "fingerprint": self.fingerprint,
-            "logits_output": self.logits_output,
-            "taps": [asdict(tap) for tap in self.anatomy.taps],
-            "embedding": asdict(self.anatomy.embedding),
-            "user_chose_taps": self.anatomy.user_chose_taps,
-            "plan": asdict(self.plan),
-            "gram": self.gram and asdict(self.gram),
-        }
+        header = asdict(Header(**{name: getattr(self, name) for name in Header.__dataclass_fields__}))
+        text = json.dumps({"format": FORMAT, "version": VERSION, **header})
         arrays: dict[str, Any] = {f"{_STATISTIC}{name}": value for name, value in self.statistics.items()}
         arrays |= {"signature": self.signature, "held_out": self.held_out, "digests": self.digests}
+        if self.probe is not None:
+            arrays |= {"probe/features": self.probe.features, "probe/scores": self.probe.scores}
         with path.open("wb") as file:
-            np.savez(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
+            np.savez(file, header=np.frombuffer(text.encode(), np.uint8), **arrays)
 
     @classmethod
     def load(cls, path: Path) -> "Calibration":
-        with _reading(path), np.load(path, allow_pickle=False) as archive:
-            header = _header(archive, path)
-            embedding, *hidden, logits = (
-                Tap(**{**tap, "shape": tuple(tap["shape"])}) for tap in (header["embedding"], *header["taps"])
-            )
-            names = [name for name in archive.files if name.startswith(_STATISTIC)]
-            return cls(
-                description=Description.from_json(header["description"]),
-                fingerprint=header["fingerprint"],
-                signature=archive["signature"],
-                logits_output=header["logits_output"],
-                anatomy=Anatomy(tuple(hidden), logits, embedding, None, user_chose_taps=header["user_chose_taps"]),
-                plan=Plan(**header["plan"]),
-                gram=header["gram"] and GramOptions(**header["gram"]),
-                statistics={name.removeprefix(_STATISTIC): archive[name] for name in names},
-                held_out=archive["held_out"],
-                digests=archive["digests"],
-            )
-
-
-def threshold_for(held_out: Array, rate: float) -> tuple[float, float]:
-    """The threshold, and the false-alarm rate to expect of it."""
-    threshold = float(held_out[alarm_rank(len(held_out), rate) - 1])
-    if threshold >= np.float32(WORST_SCORE):
-        raise EdgeoodError("The scores of many calibration images overflow. Check the preprocessing and the weights.")
-    return threshold, (int(np.sum(held_out > threshold)) + 1) / (len(held_out) + 1)
+        arrays, damaged = _read_arrays(path), f"{path} is damaged, or is not a calibration"
+        with explained(damaged, _CURE, catching=KeyError):
+            record = RecordReader(arrays["header"].tobytes(), path, VERSION, damaged, _CURE)
+            fields = from_version_1(record.fields) if record.version == 1 else record.fields
+            signature, held_out, digests = (arrays[name] for name in ("signature", "held_out", "digests"))
+            probe = ScoreProbe(arrays["probe/features"], arrays["probe/scores"]) if "probe/scores" in arrays else None
+        return cls(
+            **vars(record.convert(fields, Header)),
+            signature=signature,
+            statistics={name[len(_STATISTIC) :]: each for name, each in arrays.items() if name.startswith(_STATISTIC)},
+            held_out=held_out,
+            digests=digests,
+            probe=probe,
+        )
 
 
 def is_artifact(path: Path) -> bool:
     try:
-        with _reading(path), np.load(path, allow_pickle=False) as archive:
-            return bool(json.loads(archive["header"].tobytes())["format"] == FORMAT)
+        return f'"format": "{FORMAT}"'.encode() in _read_arrays(path, "header")["header"].tobytes()
     except EdgeoodError:
         return False
 
 
-def _reading(path: Path) -> Any:
+def _read_arrays(path: Path, *only: str) -> dict[str, Array]:
     if not path.is_file():
         raise EdgeoodError(f"{path} does not exist. Make one with `edgeood calibrate`.")
     if not zipfile.is_zipfile(path):  # NumPy would take it for a pickle, and advise allowing those
         raise EdgeoodError(f"{path} is cut short, or is not a calibration.\n{_CURE}")
-    return explained(f"{path} is damaged, or is not a calibration", _CURE)
-
-
-def _header(archive: Any, path: Path) -> Any:
-    header = json.loads(archive["header"].tobytes())
-    if header["format"] != FORMAT:
-        raise ValueError(f"its format is {header['format']!r}")
-    require_known_version(path, header["version"], VERSION)
-    return header
+    with explained(f"{path} is damaged, or is not a calibration", _CURE), np.load(path, allow_pickle=False) as archive:
+        return {name: np.asarray(archive[name]) for name in only or archive.files}

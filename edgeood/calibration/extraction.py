@@ -1,6 +1,6 @@
 """The one pass of the network over a data set."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
@@ -10,15 +10,16 @@ import onnx_ir as ir
 from edgeood.arrays import Array
 from edgeood.calibration.cache import cache_folder
 from edgeood.calibration.store import GOOD, NOT_FINITE, RECORD, UNREADABLE, Store
-from edgeood.data.datasets import BATCH_SIZE, Dataset
+from edgeood.data.datasets import BATCH_SIZE, Batch, Dataset, Images
 from edgeood.data.preprocessing import InputSpec
 from edgeood.errors import some_of
 from edgeood.graph import io
 from edgeood.graph.builder import prune
-from edgeood.graph.engine_form import integer_target
 from edgeood.names import LOGITS, PREFIX
+from edgeood.precision.engine_form import integer_target
 from edgeood.progress import bar, log
 from edgeood.runtime.backends import Backend, RuntimeChoice
+from edgeood.runtime.base import Runtime
 from edgeood.scores.features import Feature, ScoreBuilder
 from edgeood.scores.rows import Rows
 
@@ -39,13 +40,15 @@ class Extracted:
 
 
 class Extractor:
-    """Runs `model` for the features that the cache lacks."""
+    """Runs `model` for `features`, on the images for which the cache lacks them."""
 
-    def __init__(self, model: ir.Model, spec: InputSpec, choice: RuntimeChoice, *, cache: bool) -> None:
-        self._model, self._spec, self._choice = model, spec, choice
+    def __init__(
+        self, model: ir.Model, spec: InputSpec, features: Sequence[Feature], choice: RuntimeChoice, *, cache: bool
+    ) -> None:
+        self._model, self._spec, self._features, self._choice = model, spec, list(dict.fromkeys(features)), choice
         self._identity = io.digest(model) if cache else None
-        self._loaded: dict[tuple[Feature, ...], Callable[[Array], dict[Feature, Array]]] = {}
         self._backend: Backend | None = None
+        self._network: Runtime | None = None
 
     @property
     def runtime(self) -> str:
@@ -54,74 +57,94 @@ class Extractor:
         return self._backend.name
 
     @contextmanager
-    def extract(self, data: Dataset, features: Sequence[Feature]) -> Iterator[Extracted]:
+    def extract(self, data: Dataset) -> Iterator[Extracted]:
         identity = self._identity and data.identity()
-
-        def open_store(backend: Backend) -> tuple[Store, ExitStack]:
-            with ExitStack() as stack:
-                store = Store(stack.enter_context(cache_folder(self._identity, self._spec, backend.name, identity)))
-                if store.missing(features, data.count)[0]:
-                    self._load(features, backend)
-                self._backend = backend
-                return store, stack.pop_all()
-
         if self._backend is None:
-            store, held = self._choice.start(open_store, integer_target(self._model))
+            opened = self._choice.start(lambda each: self._open(each, data, identity), integer_target(self._model))
             log.info("Runtime: %s", self.runtime)
         else:
-            store, held = open_store(self._backend)
-        with held:
-            lacking, start = store.missing(features, data.count)
-            if start:
-                log.info("Reusing the stored features of %s images", f"{start:,}")
-            if lacking:
-                self._fill(store, data, lacking, start, features)
-            extracted = Extracted(store, store.records())
-            for status, problem in ((UNREADABLE, "unreadable"), (NOT_FINITE, "not finite")):
-                if len(bad := np.flatnonzero(extracted.records["status"] == status)):
-                    names = (data.path(index) or f"row {index}" for index in bad.tolist())
-                    log.warning("%d of %d images are %s: %s", len(bad), len(extracted.records), problem, some_of(names))
+            opened = self._open(self._backend, data, identity)
+        store, rows, folder = opened
+        with folder, store:
+            if rows is None or len(rows):
+                self._fill(store, data, rows)
+            extracted = Extracted(store, store.records()[: data.count if rows is not None else None])
+            if identity:
+                folder.close()  # its lock; a temporary folder has to stay
+            _warn_of_unusable(extracted.records, data)
             yield extracted
 
-    def _load(self, features: Sequence[Feature], backend: Backend) -> None:
-        """The network with `features` as its outputs."""
-        key = tuple(features)
-        if key not in self._loaded:
-            model, names = tapped(self._model, features)
-            runtime = backend.open_graph(model, BATCH_SIZE)
+    def unload(self) -> None:
+        """Free the network's memory."""
+        self._network = None
 
-            def run(inputs: Array) -> dict[Feature, Array]:
-                outputs = runtime.run(inputs)
-                return {feature: outputs[name] for feature, name in names.items()}
+    def _open(self, backend: Backend, data: Dataset, identity: str | None) -> tuple[Store, Array | None, ExitStack]:
+        """The store, the rows to run (None for all of a stream), and what holds the store's folder."""
+        with ExitStack() as folder, ExitStack() as on_failure:
+            path = folder.enter_context(cache_folder(self._identity, self._spec, backend.name, identity))
+            store = on_failure.enter_context(Store(path, self._features))
+            rows = self._rows_to_run(store, data) if isinstance(data, Images) else None
+            if self._network is None and (rows is None or len(rows)):
+                self._network = backend.open_graph(tapped(self._model, self._features), BATCH_SIZE)
+            self._backend = backend
+            on_failure.pop_all()
+            return store, rows, folder.pop_all()
 
-            self._loaded[key] = run
+    def _rows_to_run(self, store: Store, data: Images) -> Array:
+        missing, unreadable = store.missing(data.count)
+        if stored := data.count - len(missing) - len(unreadable):
+            log.info("Reusing the stored features of %s images", f"{stored:,}")
+        # What kept an image from being read, such as a missing plugin or a network drive, may be gone.
+        retried = data.subset(unreadable).batches(self._spec)
+        is_readable = [row not in batch.errors for batch in retried for row in range(len(batch.inputs))]
+        return np.union1d(missing, unreadable[is_readable])
 
-    def _fill(self, store: Store, data: Dataset, lacking: list[Feature], start: int, wanted: Sequence[Feature]) -> None:
+    def _fill(self, store: Store, data: Dataset, rows: Array | None) -> None:
         if data.count is not None:
-            store.check_space(lacking, data.count - start)
-        run = self._loaded[tuple(wanted)]
-        logits = next(feature for feature in wanted if feature.key == LOGITS)
-        with store.appending(lacking, start) as appender, bar("Running the network", data.count, start) as progress:
-            for batch in data.batches(self._spec, start=start, digests=True, overlap=self.runtime != "cpu"):
-                values = run(batch.inputs)
-                records = np.zeros(len(batch.inputs), RECORD)
-                records["group"], records["digest"] = batch.groups, batch.digests
-                records["predicted"] = values[logits].argmax(axis=1)
-                for array in (batch.inputs.reshape(len(records), -1), *values.values()):
-                    records["status"][~np.isfinite(array).all(axis=1)] = NOT_FINITE
-                for row, error in batch.errors.items():
-                    log.warning("Skipping %s", error)
-                    records["status"][row] = UNREADABLE
-                appender.append(values, records)
-                progress.update(len(records))
+            store.check_space(data.count)
+        if isinstance(data, Images) and rows is not None and len(rows) < data.count:
+            data = data.subset(rows)
+        done = 0
+        with bar("Running the network", data.count) as progress:
+            for batch in data.batches(self._spec, digests=True, overlap=self.runtime != "cpu"):
+                places = np.arange(done, done := done + len(batch.inputs))
+                store.write(places if rows is None else rows[places], *self._run(batch))
+                progress.update(len(places))
+
+    def _run(self, batch: Batch) -> tuple[dict[Feature, Array], Array]:
+        assert self._network is not None
+        values = dict(zip(self._features, _in_order(self._network.run(batch.inputs)), strict=True))
+        records = np.zeros(len(batch.inputs), RECORD)
+        records["group"], records["digest"] = batch.groups, batch.digests
+        records["predicted"] = next(each for feature, each in values.items() if feature.key == LOGITS).argmax(axis=1)
+        for array in (batch.inputs.reshape(len(records), -1), *values.values()):
+            records["status"][~np.isfinite(array).all(axis=1)] = NOT_FINITE
+        for row, error in batch.errors.items():
+            log.warning("Skipping %s", error)
+            records["status"][row] = UNREADABLE
+        return values, records
 
 
-def tapped(model: ir.Model, features: Sequence[Feature]) -> tuple[ir.Model, dict[Feature, str]]:
-    """A copy of the network whose outputs are `features`, and each one's name there."""
+def tapped(model: ir.Model, features: Sequence[Feature]) -> ir.Model:
+    """A copy of the network whose outputs are `features`."""
     op = ScoreBuilder(model.clone())
-    values = {feature: op.take(feature) for feature in features}
+    values = [op.take(feature) for feature in features]
     op.model.graph.outputs.clear()
-    names = {feature: f"{PREFIX}feature_{index}" for index, feature in enumerate(values)}
-    for feature, value in values.items():
-        op.output(names[feature], value, feature.width)
-    return prune(op.model), names
+    for index, (feature, value) in enumerate(zip(features, values, strict=True)):
+        op.output(_output_name(index), value, feature.width)
+    return prune(op.model)
+
+
+def _output_name(index: int) -> str:
+    return f"{PREFIX}feature_{index}"
+
+
+def _in_order(outputs: dict[str, Array]) -> list[Array]:
+    return [outputs[_output_name(index)] for index in range(len(outputs))]
+
+
+def _warn_of_unusable(records: Array, data: Dataset) -> None:
+    for status, problem in ((UNREADABLE, "unreadable"), (NOT_FINITE, "not finite")):
+        if len(bad := np.flatnonzero(records["status"] == status)):
+            names = (data.path(index) or f"row {index}" for index in bad.tolist())
+            log.warning("%d of %d images are %s: %s", len(bad), len(records), problem, some_of(names))

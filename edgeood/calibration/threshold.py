@@ -16,6 +16,7 @@ from edgeood.names import WORST_SCORE
 from edgeood.scores.base import Score, Statistics
 from edgeood.scores.features import ScoreBuilder
 from edgeood.scores.rows import Rows
+from edgeood.scores.stored import worst_unless_finite
 
 FOLDS = 5
 LONGEST_RUN = 64  # of consecutive images in one fold
@@ -46,7 +47,7 @@ def cross_fit(score: Score, rows: Rows, digests: Array, rate: float) -> tuple[St
     require_enough(len(first), rate, "different")
     distinct = np.sort(first)
     folds = np.empty(len(rows), np.int8)
-    folds[distinct] = _deal(rows.labels[distinct])
+    folds[distinct] = _assign_folds(rows.labels[distinct])
     folds = folds[first[copy_of]]  # a copy of an image must not stay behind when the image is held out
     is_judged = np.zeros(len(rows), bool)
     is_judged[distinct[_representative(rows.labels[distinct], score.anatomy.classes, images_needed(rate))]] = True
@@ -68,11 +69,15 @@ def cross_fit(score: Score, rows: Rows, digests: Array, rate: float) -> tuple[St
     return statistics, np.sort(scores)[::-1]
 
 
-def worst_unless_finite(scores: Array) -> Array:
-    return np.where(np.abs(scores) < WORST_SCORE, scores, np.float32(WORST_SCORE))
+def threshold_for(held_out: Array, rate: float) -> tuple[float, float]:
+    """The threshold, and the false-alarm rate to expect of it."""
+    threshold = float(held_out[alarm_rank(len(held_out), rate) - 1])
+    if threshold >= np.float32(WORST_SCORE):
+        raise EdgeoodError("The scores of many calibration images overflow. Check the preprocessing and the weights.")
+    return threshold, (int(np.sum(held_out > threshold)) + 1) / (len(held_out) + 1)
 
 
-def _deal(labels: Array) -> Array:
+def _assign_folds(labels: Array) -> Array:
     """Spread each class evenly over the folds, in runs: neighbouring files are often frames of one scene."""
     order = np.argsort(labels, kind="stable")
     _, starts, counts = np.unique(labels[order], return_index=True, return_counts=True)

@@ -1,52 +1,30 @@
 """The `edgeood` command."""
 
-import errno
-import logging
 import signal
 from typing import Any
 
 import click
 
 import edgeood
-from edgeood import names
 from edgeood.cli import parsing, printing, serving
+from edgeood.cli.method_options import CommandWithMethodOptions
 from edgeood.cli.parsing import call, json_option, option
 from edgeood.cli.predict import print_predictions
-from edgeood.errors import EdgeoodError, is_disk_full
-from edgeood.progress import log, printable
-
-
-class _Messages(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        click.echo(prefix + "\n".join(map(printable, record.getMessage().split("\n"))), err=True)
+from edgeood.errors import EdgeoodError
 
 
 class _Group(click.Group):
     command_class = parsing.Command
 
-    def invoke(self, ctx: click.Context) -> Any:
-        handler, level = _Messages(), log.level
-        log.addHandler(handler)
-        log.setLevel(logging.INFO)
-        log.propagate = False
-        try:
-            return super().invoke(ctx)
-        except EdgeoodError as error:
-            raise click.ClickException("\n".join(map(printable, str(error).split("\n")))) from error
-        except OSError as error:
-            if error.errno == errno.EPIPE:
-                raise
-            is_full = is_disk_full(error)
-            cure = "Free some space where the output, EDGEOOD_CACHE and TMPDIR are." if is_full else "Check the path."
-            raise click.ClickException(f"{error}\n{cure} Earlier results are unchanged.") from error
-        finally:
-            log.removeHandler(handler)
-            log.setLevel(level)
-            log.propagate = True
+
+_DATA_HELP = "The images that the model is meant for: a folder, a .npy file or a glob. It may be repeated."
 
 
-@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.group(
+    cls=_Group,
+    params=[parsing.debug_option()],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
 @click.version_option(edgeood.__version__, prog_name="edgeood")
 def cli() -> None:
     """Fuse out-of-distribution detection into a classifier's ONNX graph or TensorRT engine.
@@ -65,39 +43,39 @@ def demo(out: str | None, as_json: bool) -> None:
     printing.show(call(demo, out), as_json, printing.demo)
 
 
-@cli.command()
+@cli.command(cls=CommandWithMethodOptions)
 @click.argument("model")
-@option("--data", metavar="DATA", help="The images that the model is meant for: a folder or a .npy file.")
+@parsing.images_option("--data", metavar="DATA", help=_DATA_HELP)
 @option("-o", "--out", required=True, metavar="OUT", help="The folder to write.")
 @option("--calibration", metavar="FILE", help="A file from `edgeood calibrate`, instead of --data.")
 @parsing.method_option
-@option("--outputs", type=parsing.listed, metavar="A,B", help="More outputs: p_value, trajectory.")
-@option("--input", type=click.Choice(names.INPUTS), help="uint8 takes NHWC RGB frames, and normalises in the graph.")
+@parsing.comma_list("--outputs", help="More outputs: p_value, trajectory.")
+@parsing.input_option
 @option("--engine", is_flag=True, help="Also build a TensorRT engine.")
 @parsing.model_options
 @parsing.calibration_options
 @json_option
-def export(model: str, data: str | None, out: str, as_json: bool, **options: Any) -> None:
+def export(model: str, data: Any, out: str, as_json: bool, **options: Any) -> None:
     """Write one graph with logits, an OOD score and a verdict."""
     result = call(edgeood.export, model, data, out, **options)
     printing.show(result, as_json, lambda _: printing.detector(result) + printing.next_step("predict", out, "IMAGES"))
 
 
-@cli.command()
+@cli.command(cls=CommandWithMethodOptions)
 @click.argument("model")
-@option(
-    "--data", required=True, metavar="DATA", help="The images that the model is meant for: a folder or a .npy file."
-)
+@parsing.images_option("--data", required=True, metavar="DATA", help=_DATA_HELP)
 @option("-o", "--out", required=True, metavar="FILE", help="The file to write.")
 @parsing.method_option
+@parsing.input_option
 @parsing.model_options
 @parsing.calibration_options
 @json_option
-def calibrate(model: str, data: str, out: str, as_json: bool, **options: Any) -> None:
+def calibrate(model: str, data: Any, out: str, as_json: bool, **options: Any) -> None:
     """Save the statistics, to export later without the images."""
     result = call(edgeood.calibrate, model, data, out, **options)
     weights = ["--weights", options["weights"]] if options["weights"] else []
-    step = printing.next_step("export", model, *weights, "--calibration", out, "-o", "out")
+    frames = ["--input", options["input"]] if options["input"] else []
+    step = printing.next_step("export", model, *weights, *frames, "--calibration", out, "-o", "out")
     printing.show(result, as_json, lambda _: printing.detector(result) + step)
 
 
@@ -138,7 +116,7 @@ def build(out: str, as_json: bool, **options: Any) -> None:
 
 @cli.command()
 @click.argument("out")
-@option("--batch-sizes", type=lambda text: list(map(int, parsing.listed(text))), metavar="A,B", help="Default: 1,4,16.")
+@parsing.comma_list("--batch-sizes", int, help="Default: 1,4,16.")
 @option("--seconds", type=click.FloatRange(0, 3600), help="Of timing at each size. Default: 5.")
 @parsing.runtime_option
 @json_option
@@ -153,21 +131,21 @@ def bench(out: str, as_json: bool, **options: Any) -> None:
 @parsing.report_option
 @parsing.runtime_option
 @json_option
-def evaluate(out: str, inside: str, ood: tuple[str, ...], as_json: bool, **options: Any) -> None:
+def evaluate(out: str, inside: Any, ood: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Measure how well an exported detector detects."""
     printing.show(call(edgeood.evaluate, out, inside, list(ood), **options), as_json, printing.evaluation)
 
 
-@cli.command()
+@cli.command(cls=CommandWithMethodOptions)
 @click.argument("model")
-@option("--data", required=True, metavar="DATA", help="Calibration images.")
+@parsing.images_option("--data", required=True, metavar="DATA", help="Calibration images.")
 @parsing.test_set_options
-@option("--methods", type=parsing.listed, metavar="A,B", help="Default: all.")
+@parsing.comma_list("--methods", help="Default: all.")
 @parsing.report_option
 @parsing.model_options
 @parsing.calibration_options
 @json_option
-def compare(model: str, data: str, inside: str, ood: tuple[str, ...], as_json: bool, **options: Any) -> None:
+def compare(model: str, data: Any, inside: Any, ood: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Rank the methods on your model and images."""
     printing.show(call(edgeood.compare, model, data, inside, list(ood), **options), as_json, printing.comparison)
 

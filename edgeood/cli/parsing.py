@@ -3,33 +3,61 @@
 import re
 import sys
 from collections.abc import Callable
-from contextlib import redirect_stdout
+from contextlib import nullcontext, redirect_stdout
 from typing import Any
 
 import click
 
 from edgeood import names
+from edgeood.cli.reporting import one_message_for_a_failure, showing_messages
 
 Decorator = Callable[[Any], Any]
 
+_DEBUG = "edgeood.debug"
 _NUMBER = re.compile(r"-?[\d.]+(e-?\d+)?(/[\d.]+)?")
 
 
+class SeveralPaths(click.Option):
+    """Takes all the words up to the next option."""
+
+
 class Command(click.Command):
-    """Lets `--mean 0.5 0.5 0.5` and `--ood a b` stand for the option repeated, which is all that click has."""
+    """Adds --debug, and lets `--mean 0.5 0.5 0.5` and `--ood a b` stand for the option repeated, as click wants it."""
+
+    def __init__(self, *arguments: Any, **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        self.params.append(debug_option())
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        repeated = {flag: each for each in self.params if each.multiple for flag in each.opts}
+        repeatable = {flag: each for each in self.params if each.multiple for flag in each.opts}
         spelled: list[str] = []
         flag = None
         for word in args:
-            takes_paths = flag is not None and repeated[flag].type is click.STRING
-            if flag is not None and (not word.startswith("-") if takes_paths else _NUMBER.fullmatch(word)):
-                spelled += [word] if spelled[-1] == flag else [flag, word]
+            if flag is not None and spelled[-1] != flag and _is_further_value(repeatable[flag], word):
+                spelled += [flag, word]
             else:
+                flag = word if word in repeatable else flag if spelled[-1:] == [flag] else None
                 spelled.append(word)
-                flag = word if word in repeated else None
         return super().parse_args(ctx, spelled)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with showing_messages(), nullcontext() if ctx.meta.get(_DEBUG) else one_message_for_a_failure():
+            return super().invoke(ctx)
+
+
+def debug_option() -> click.Option:
+    """It may stand before or after the command's name."""
+
+    def remember(ctx: click.Context, _: click.Parameter, value: bool) -> None:
+        ctx.meta[_DEBUG] = value or ctx.meta.get(_DEBUG)
+
+    return click.Option(["--debug"], is_flag=True, expose_value=False, callback=remember, help="Show tracebacks.")
+
+
+def _is_further_value(option: click.Parameter, word: str) -> bool:
+    if isinstance(option, SeveralPaths):
+        return not word.startswith("-")
+    return option.type is not click.STRING and bool(_NUMBER.fullmatch(word))
 
 
 def fraction(text: str) -> float:
@@ -39,8 +67,25 @@ def fraction(text: str) -> float:
     return float(numerator) / float(denominator or 1)
 
 
-def listed(text: str) -> list[str]:
-    return [part.strip() for part in text.split(",") if part.strip()]
+def comma_list(name: str, kind: Callable[[str], Any] = str, **settings: Any) -> Decorator:
+    """An option that takes A,B. Given twice, it takes both lists."""
+
+    def join(_ctx: click.Context, _option: click.Parameter, texts: tuple[str, ...]) -> list[Any] | None:
+        try:
+            return [kind(part.strip()) for text in texts for part in text.split(",") if part.strip()] if texts else None
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from error
+
+    return click.option(name, multiple=True, callback=join, metavar="A,B", **settings)
+
+
+def images_option(*names: str, **settings: Any) -> Decorator:
+    """An option that names images. Given twice, it takes both."""
+
+    def unwrap(_ctx: click.Context, _option: click.Parameter, paths: tuple[str, ...]) -> str | list[str] | None:
+        return paths[0] if len(paths) == 1 else list(paths) or None
+
+    return click.option(*names, multiple=True, callback=unwrap, **settings)
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:
@@ -70,14 +115,14 @@ runtime_option = _group(
 )
 report_option = option("--report", metavar="FILE", help="Also write an HTML page with charts and the worst mistakes.")
 test_set_options = _group(
-    option("--in", "inside", required=True, metavar="DIR", help="Fresh in-distribution images."),
-    option("--ood", required=True, multiple=True, metavar="DIR...", help="Out-of-distribution sets."),
+    images_option("--in", "inside", required=True, metavar="DIR", help="Fresh in-distribution images."),
+    option("--ood", cls=SeveralPaths, required=True, multiple=True, metavar="DIR...", help="Out-of-distribution sets."),
 )
 model_options = _group(
     option("--weights", metavar="FILE", help="A fine-tuned checkpoint of the named architecture."),
     option("--classes", metavar="FILE", help="Class names, one a line, in the order of the logits."),
     option("--logits", metavar="NAME", help="The output that holds the class scores, if several could."),
-    option("--taps", type=listed, metavar="A,B", help="Modules or tensors to tap. See `edgeood inspect`."),
+    comma_list("--taps", help="Modules or tensors to tap. See `edgeood inspect`."),
     option("--size", type=int, multiple=True, metavar="H W", help="The network's input size."),
     option("--resize", type=int, multiple=True, metavar="S | H W", help="Short side, or exact size, before the crop."),
     option("--crop", type=float, metavar="SHARE", help="The share of the short side to keep, instead of --resize."),
@@ -92,6 +137,9 @@ model_options = _group(
     option("--std", type=fraction, multiple=True, metavar="R G B", help="Likewise. 1/255 gives raw pixel values."),
     option("--channel-order", type=click.Choice(["rgb", "bgr"]), help="What the network takes. Default: rgb."),
 )
+input_option = option(
+    "--input", type=click.Choice(names.INPUTS), help="uint8 takes NHWC RGB frames, and normalises in the graph."
+)
 method_option = option(
     "--method", metavar="M", help="blend (default), projection, cosine, gram, or one of docs/methods.md."
 )
@@ -104,13 +152,4 @@ calibration_options = _group(
     ),
     runtime_option,
     option("--cache/--no-cache", default=None, help="Keep features on disk for later runs. Default: yes."),
-    option("--max-gram-order", type=int, metavar="P", help="gram: the highest power, up to 10. Default: 8."),
-    option("--cut-off", type=float, metavar="Q", help="gram: the quantile of the bounds. Default: 0.1."),
-    option("--separate-diagonal", is_flag=True, default=None, help="gram: bound the diagonal on its own."),
-    option("--act-norm", type=float, metavar="K", help="gram: divide activations by their K-norm."),
-    option("--mode", type=click.Choice(["raw", "diff", "ratio"]), help="gram: compare with the best other class."),
-    option("--gram-reduce", type=click.Choice(["max", "sum"]), help="gram: what becomes of a row. Default: max."),
-    option(
-        "--gram-tokens", type=click.Choice(["channels", "single"]), help="gram: a token's features as channels, or not."
-    ),
 )

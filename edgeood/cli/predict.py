@@ -28,23 +28,17 @@ def print_predictions(detector: "Detector", inputs: Sequence[str], as_json: bool
 def _rows(detector: "Detector", inputs: Sequence[str]) -> Iterator[dict[str, Any]]:
     import numpy as np
 
-    from edgeood.data.opening import open_inputs
+    from edgeood.data.opening import open_data
 
     # Neighbouring files and folders share batches. All are opened first, so that a mistake shows at once.
     groups: list[Any] = []
     for is_array, run in groupby(inputs, key=lambda name: name.lower().endswith(".npy")):
         files = list(run)
         groups += files if is_array else [files]
-    opened = [(group, open_inputs(group, detector.description.input.shape)[0]) for group in groups]
+    opened = [(group, open_data(group, detector.description.input.shape)) for group in groups]
     for group, data in opened:
-        results = (each for _, batch in detector.batches(data) for each in batch)
-        for index, result in enumerate(results):
-            row = {"path": result.path or f"{group}[{index}]"}
-            row |= {
-                name: getattr(result, name) for name in ("label", "class_index", "confidence", "ood_score", "is_ood")
-            }
-            if result.p_value is not None:
-                row["p_value"] = result.p_value
+        for index, result in enumerate(detector.stream(data)):
+            row = result.to_dict() | {"path": result.path or f"{group}[{index}]"}
             if result.trajectory is not None:
                 row["trajectory"] = [value if np.isfinite(value) else None for value in result.trajectory.tolist()]
             yield row | ({"error": result.errors[0]} if result.errors else {})

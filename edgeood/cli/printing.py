@@ -4,18 +4,30 @@ import json
 import shlex
 import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
 from edgeood.errors import some_of
 from edgeood.evaluation import tables
 from edgeood.progress import printable
+from edgeood.results import (
+    BenchResult,
+    BuildResult,
+    CompareResult,
+    DemoResult,
+    DetectorSummary,
+    EngineProblem,
+    EngineSummary,
+    EvaluateResult,
+    ModelInfo,
+    Record,
+)
 
-Result = Mapping[str, Any]
+_R = TypeVar("_R", bound=Record)
 
 
-def show(result: Result, as_json: bool, text: Callable[[Result], Iterable[str]]) -> None:
+def show(result: _R, as_json: bool, text: Callable[[_R], Iterable[str]]) -> None:
     click.echo(json.dumps(result) if as_json else "\n".join(map(printable, text(result))))
 
 
@@ -32,38 +44,35 @@ def next_step(*words: object) -> list[str]:
     return ["", f"Next: {shlex.join(['edgeood', *map(str, words)])}"]
 
 
-def detector(result: Result) -> list[str]:
-    missing, skipped = result["classes_without_images"], result["skipped_images"]
-    precision = result["precision"] + (f" for {result['target']}" if result["target"] else "")
-    if result["top1_agreement"] is not None:
-        precision += f", top-1 agreement with float32 {result['top1_agreement']:.1%}"
+def detector(result: DetectorSummary) -> list[str]:
+    missing, skipped = result.classes_without_images, result.skipped_images
+    precision = result.precision + (f" for {result.target}" if result.target else "")
+    if result.top1_agreement is not None:
+        precision += f", top-1 agreement with float32 {result.top1_agreement:.1%}"
     rows = {
-        "Model": f"{result['model']}, {precision}",
-        "Input": _input(result["input"]),
-        "Method": result["method"],
-        "Taps": ", ".join(result["taps"]),
-        "Images": f"{result['images']:,}" + (f", and {skipped:,} skipped" if skipped else ""),
-        "Labels": result["labels"],
-        "Classes": f"{result['classes_covered']} of {result['classes']} covered"
+        "Model": f"{result.model}, {precision}",
+        "Input": _input(result.input),
+        "Method": result.method,
+        "Taps": ", ".join(result.taps),
+        "Images": f"{result.images:,}" + (f", and {skipped:,} skipped" if skipped else ""),
+        "Labels": result.labels,
+        "Classes": f"{result.classes_covered} of {result.classes} covered"
         + (f"; no image of {some_of(missing, 3)}" if missing else ""),
-        "Threshold": f"{result['threshold']:.5g}",
-        "False alarms": f"{result['expected_false_alarm_rate']:.2%} expected",
+        "Threshold": f"{result.threshold:.5g}",
+        "False alarms": f"{result.expected_false_alarm_rate:.2%} expected",
         "Runtime": result.get("runtime"),
         "Outputs": ", ".join(f"{name} {shape}".replace("'", "") for name, shape in result.get("outputs", {}).items()),
-        "Engine": result.get("engine") and _engine(result["engine"]),
+        "Engine": (built := result.get("engine")) and _engine(built),
         "Files": ", ".join(result.get("files", ())),
     }
     return columns([(name, value) for name, value in rows.items() if value], left=2)
 
 
-def network(result: Result) -> list[str]:
-    rows = [
-        ["*" if tap["chosen"] else "", tap["name"], tap["tensor"], str(tap["shape"]), tap["pooling"]]
-        for tap in result["candidates"]
-    ]
+def network(result: ModelInfo) -> list[str]:
+    rows = [["*" if tap.chosen else "", tap.name, tap.tensor, str(tap.shape), tap.pooling] for tap in result.candidates]
     return [
-        f"{result['model']}: {result['classes']} classes, opset {result['opset']}",
-        f"Input: {_input(result['input'])}",
+        f"{result.model}: {result.classes} classes, opset {result.opset}",
+        f"Input: {_input(result.input)}",
         "",
         *columns([["", "Candidate", "Tensor", "Shape", "Pooling"], *rows], left=5),
         "",
@@ -71,40 +80,40 @@ def network(result: Result) -> list[str]:
     ]
 
 
-def engine(result: Result) -> list[str]:
-    return [f"Engine: {_engine(result)}", f"Files: {', '.join(result['files'])}"]
+def engine(result: BuildResult) -> list[str]:
+    return [f"Engine: {_engine(result)}", f"Files: {', '.join(result.files)}"]
 
 
-def bench(result: Result) -> list[str]:
+def bench(result: BenchResult) -> list[str]:
     rows = [["Graph", "Batch", "Median ms", "p95 ms", "Images/s", "Fused / forward (quartiles)"]]
-    for each in result["results"]:
+    for each in result.results:
         for graph in ("forward", "fused"):
             times = [f"{each[graph][name]:.2f}" for name in ("median_ms", "p95_ms")]
-            ratio = "{median:.3f} ({low:.3f}-{high:.3f})".format(**each["ratio"]) if graph == "fused" else ""
-            rows.append([graph, str(each["batch"]), *times, f"{each[graph]['images_per_second']:.1f}", ratio])
-    where = result["runtime"] + (f" ({result['gpu']})" if result["gpu"] else "")
-    return [f"{result['model']}, {result['method']}, {result['precision']}, on {where}", *columns(rows)]
+            ratio = "{median:.3f} ({low:.3f}-{high:.3f})".format(**each.ratio) if graph == "fused" else ""
+            rows.append([graph, str(each.batch), *times, f"{each[graph]['images_per_second']:.1f}", ratio])
+    where = result.runtime + (f" ({result.gpu})" if result.gpu else "")
+    return [f"{result.model}, {result.method}, {result.precision}, on {where}", *columns(rows)]
 
 
-def evaluation(result: Result) -> list[str]:
-    heading = f"{result['model']}, {result['method']}, on {result['runtime']}"
+def evaluation(result: EvaluateResult) -> list[str]:
+    heading = f"{result.model}, {result.method}, on {result.runtime}"
     return [heading, *columns(tables.evaluation_table(result)), *_notes(tables.evaluation_notes(result))]
 
 
-def comparison(result: Result) -> list[str]:
+def comparison(result: CompareResult) -> list[str]:
     table, notes = columns(tables.comparison_table(result)), _notes(tables.comparison_notes(result))
-    return [f"{result['model']}, on {result['runtime']}", *table, *notes, "", f"Next: {result['command']}"]
+    return [f"{result.model}, on {result.runtime}", *table, *notes, "", f"Next: {result.command}"]
 
 
-def demo(result: Result) -> list[str]:
+def demo(result: DemoResult) -> list[str]:
     return [
         "A small CNN that knows the digits 0 to 6, with a detector fused into it.",
         "",
-        *detector(result["export"]),
+        *detector(result.export),
         "",
-        *evaluation(result["evaluate"]),
+        *evaluation(result.evaluate),
         "",
-        *bench(result["bench"]),
+        *bench(result.bench),
         "This network is tiny, so the score's fixed cost shows far more than on a real one.",
     ]
 
@@ -113,7 +122,7 @@ def _notes(notes: Sequence[str]) -> list[str]:
     return ["", *(line for note in notes for line in textwrap.wrap(note, 110))]
 
 
-def _input(spec: Result) -> str:
+def _input(spec: Mapping[str, Any]) -> str:
     from edgeood.data.preprocessing import Preprocessing
 
     steps = spec["preprocessing"]
@@ -121,13 +130,13 @@ def _input(spec: Result) -> str:
     return f"{spec['dtype']} {list(spec['shape'])}; {how}"
 
 
-def _engine(built: Result) -> str:
-    if "problem" in built:
-        return " ".join(built["problem"].split())
-    text = f"{built['tensorrt']} on {built['gpu'] or 'no GPU'}, batch 1 to {built['max_batch']}"
-    if difference := built.get("difference"):
+def _engine(built: EngineSummary | EngineProblem) -> str:
+    if isinstance(built, EngineProblem):
+        return " ".join(built.problem.split())
+    text = f"{built.tensorrt} on {built.gpu or 'no GPU'}, batch 1 to {built.max_batch}"
+    if difference := built.difference:
         return (
-            f"{text}; against the graph, logits differ by {difference['logits']:.1e} of their range, scores by "
-            f"{difference['ood_score']:.1e}, and {difference['same_verdicts']:.0%} of verdicts agree"
+            f"{text}; against the graph, logits differ by {difference.logits:.1e} of their range, scores by "
+            f"{difference.ood_score:.1e}, and {difference.same_verdicts:.0%} of verdicts agree"
         )
-    return text + ("; built, but not run" if built["gpu"] is None else "")
+    return text + ("; built, but not run" if built.gpu is None else "")

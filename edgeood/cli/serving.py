@@ -4,8 +4,10 @@ from typing import Any
 
 import click
 
+import edgeood
 from edgeood.cli import parsing, printing
 from edgeood.cli.parsing import call, json_option, option
+from edgeood.results import DeepStreamResult, TritonResult
 
 
 @click.command(cls=parsing.Command)
@@ -21,9 +23,7 @@ from edgeood.cli.parsing import call, json_option, option
 @json_option
 def triton(out: str, repository: str, as_json: bool, **options: Any) -> None:
     """Write a Triton model repository with dynamic batching."""
-    from edgeood.deploy.triton import write_repository
-
-    printing.show(call(write_repository, out, repository, **options), as_json, _triton_lines)
+    printing.show(call(edgeood.triton, out, repository, **options), as_json, _triton_lines)
 
 
 @click.command(cls=parsing.Command)
@@ -32,30 +32,28 @@ def triton(out: str, repository: str, as_json: bool, **options: Any) -> None:
 @json_option
 def deepstream(out: str, folder: str, as_json: bool) -> None:
     """Write a graph and nvinfer configurations for DeepStream."""
-    from edgeood.deploy.deepstream import write_deepstream
-
-    printing.show(call(write_deepstream, out, folder), as_json, _deepstream_lines)
+    printing.show(call(edgeood.deepstream, out, folder), as_json, _deepstream_lines)
 
 
-def _triton_lines(result: printing.Result) -> list[str]:
-    if result["tensorrt"] and result["container_tensorrt"]:
-        need = f"The engine's TensorRT {result['tensorrt']} is this container's. It was built for {result['gpu']}."
-    elif result["tensorrt"]:
+def _triton_lines(result: TritonResult) -> list[str]:
+    if result.tensorrt and result.container_tensorrt:
+        need = f"The engine's TensorRT {result.tensorrt} is this container's. It was built for {result.gpu}."
+    elif result.tensorrt:
         need = (
-            f"The server must have TensorRT {result['tensorrt']}, and this GPU: {result['gpu']}. "
+            f"The server must have TensorRT {result.tensorrt}, and this GPU: {result.gpu}. "
             "Run this command inside Triton's container to check the version."
         )
-    elif result["cpu_only"]:
+    elif result.cpu_only:
         need = "It runs on the CPU, which its INT8 form is for."
     else:
         need = "TF32 is off, which takes Triton 24.07 or later. For an older one, see config.pbtxt."
-    return [f"Wrote {result['folder']} for Triton's {result['backend']} backend.", need]
+    return [f"Wrote {result.folder} for Triton's {result.backend} backend.", need]
 
 
-def _deepstream_lines(result: printing.Result) -> list[str]:
+def _deepstream_lines(result: DeepStreamResult) -> list[str]:
     return [
-        f"Wrote {', '.join(result['files'])}",
+        f"Wrote {', '.join(result.files)}",
         "nvinfer.txt is for whole frames, and nvinfer_secondary.txt for a detector's objects.",
         "Build the engine on the device, with DeepStream's own TensorRT. nvinfer cannot load one from TensorRT-RTX.",
-        *printing.next_step("build", result["folder"]),
+        *printing.next_step("build", result.folder),
     ]

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
-from pathlib import Path
 
 from edgeood.errors import EdgeoodError, explained
+from edgeood.options import user_path
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ def read_class_names(given: str | PathLike[str] | Sequence[str]) -> tuple[str, .
     """Names from a UTF-8 file with one a line, or from a list."""
     if isinstance(given, str | PathLike):
         with explained(f"Cannot read the class names in {given}", "Save them as UTF-8 text, one name a line."):
-            given = Path(given).read_text(encoding="utf-8-sig").splitlines()
+            given = user_path(given).read_text(encoding="utf-8-sig").splitlines()
     lines: dict[str, int] = {}
     names = []
     for number, line in enumerate(given, start=1):

@@ -1,26 +1,27 @@
-"""The three kinds of data (pictures, preprocessed arrays, loaders) behind one interface."""
+"""Images in batches of network inputs, from data with random access or from a stream."""
 
 import hashlib
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import chain
 from math import prod
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from edgeood.arrays import Array
-from edgeood.data.images import read_pixels
+from edgeood.arrays import Array, Shape, spread
+from edgeood.data.images import is_frame, read_pixels
 from edgeood.data.preprocessing import InputSpec
 from edgeood.errors import EdgeoodError, UnreadableImageError
 
-BATCH_SIZE = 8
+BATCH_SIZE = 8  # larger ones gain little on a CPU, and cost memory
 NO_GROUP = -1
 _WINDOW_BYTES = 40_000_000  # of inputs decoded in one go
+_MOST_BATCHES_A_WINDOW = 8  # so that the first results of small images still come soon
 
 
 @dataclass
@@ -28,6 +29,7 @@ class Batch:
     inputs: Array
     groups: Array  # each image's class folder or given label, or NO_GROUP
     digests: Array  # of each image's contents, if asked for
+    paths: list[str | None]
     errors: dict[int, str] = field(default_factory=dict)  # rows that could not be read, and why; they hold zeros
 
 
@@ -38,29 +40,31 @@ class Dataset(ABC):
     ready_frames = False  # whether uint8 arrays of the network's size skip the resize and crop, as for a uint8 graph
 
     @abstractmethod
-    def batches(
-        self, spec: InputSpec, *, start: int = 0, digests: bool = False, overlap: bool = False
-    ) -> Iterator[Batch]:
+    def batches(self, spec: InputSpec, *, digests: bool = False, overlap: bool = False) -> Iterator[Batch]:
         """With `overlap`, decoding goes on while the caller works. That suits a GPU, and slows a network on the CPU."""
 
     @abstractmethod
     def sample(self, spec: InputSpec, count: int) -> Array:
         """Up to `count` usable inputs from all over the data."""
 
+    @abstractmethod
+    def floats(self, count: int) -> list[Array]:
+        """Up to `count` of the images that came already preprocessed."""
+
+    @abstractmethod
+    def has_frames(self, spec: InputSpec) -> bool:
+        """Whether `ready_frames` makes a difference to any image. A stream knows once it has been read."""
+
     def identity(self) -> str | None:
         """A digest that changes whenever the data does, if there is a way to tell."""
-        return None
-
-    def ready_shape(self) -> tuple[int, ...] | None:
-        """The shape of one input, if the data is already preprocessed."""
         return None
 
     def path(self, index: int) -> str | None:
         return None
 
 
-class Indexed(Dataset):
-    """Data with random access: a list of pictures, or an array."""
+class Images(Dataset):
+    """Data with random access. An item is a path, a file's bytes, a PIL image, integer pixels or a float input."""
 
     count: int
 
@@ -76,146 +80,157 @@ class Indexed(Dataset):
                 "Give one integer class index an image."
             )
 
+    def batches(self, spec: InputSpec, *, digests: bool = False, overlap: bool = False) -> Iterator[Batch]:
+        def load(batch: Batch, row: int, item: Any) -> None:
+            try:
+                content = self._load(item, spec, batch.inputs[row])
+                batch.digests[row] = _digest(content) if digests else 0
+            except UnreadableImageError as error:
+                batch.errors[row] = str(error)
+
+        def start(first: int, last: int, run: Callable[..., Iterator[None]]) -> tuple[list[Batch], Iterator[None]]:
+            window = [self._blank_batch(each, spec) for each in range(first, last, BATCH_SIZE)]
+            places = [(batch, row) for batch in window for row in range(len(batch.inputs))]
+            return window, run(load, *zip(*places, strict=True), self.items[first:last])
+
+        batch_bytes = 4 * prod(spec.shape) * BATCH_SIZE
+        step = BATCH_SIZE * int(np.clip(_WINDOW_BYTES // batch_bytes, 1, _MOST_BATCHES_A_WINDOW))
+        windows = [(first, min(first + step, self.count)) for first in range(0, self.count, step)]
+        pool = ThreadPoolExecutor(cores())
+        # Threads would only slow down a camera's single frame, or floats, which need no decoding.
+        run: Callable[..., Iterator[None]] = map if self.count == 1 or _is_float(self.items) else pool.map
+        try:
+            upcoming = None
+            for index, bounds in enumerate(windows):
+                window, jobs = upcoming or start(*bounds, run)
+                list(jobs)
+                upcoming = start(*windows[index + 1], run) if overlap and index + 1 < len(windows) else None
+                yield from window
+        finally:
+            pool.shutdown(cancel_futures=True)
+
     def sample(self, spec: InputSpec, count: int) -> Array:
         return _usable(self.subset(spread(self.count, count)).batches(spec))
 
-    def subset(self, indices: Array) -> "Indexed":
-        items = self.items[indices] if isinstance(self.items, np.ndarray) else [self.items[i] for i in indices]
-        part = type(self)(items, self.groups[indices], self.group_names)
+    def subset(self, indices: Array) -> "Images":
+        # A list of views, since indexing a memory-mapped array would copy it.
+        part = Images([self.items[index] for index in indices], self.groups[indices], self.group_names)
         part.ready_frames = self.ready_frames
         return part
+
+    def floats(self, count: int) -> list[Array]:
+        found = self.items if _is_float(self.items) else list(filter(_is_float, self.items))
+        return [found[index] for index in spread(len(found), count)]
+
+    def has_frames(self, spec: InputSpec) -> bool:
+        steps = spec.preprocessing
+        return steps is not None and steps.crops and any(is_frame(item, steps) for item in self.items)
 
     def identity(self) -> str | None:
         digest = hashlib.sha256(np.ascontiguousarray(self.groups, np.int64).data)
         for item in self.items:
             if isinstance(item, str):
                 digest.update(_file_identity(item))
+            elif isinstance(item, bytes):
+                digest.update(hashlib.sha256(item).digest())
             elif isinstance(item, np.ndarray):
                 digest.update(f"{item.shape}{item.dtype}{self.ready_frames}".encode() + item.tobytes())
             else:
                 return None
         return digest.hexdigest()
 
-
-class Pictures(Indexed):
-    """Paths, PIL images and integer arrays. They are decoded on all cores, several batches at a time."""
-
-    def batches(
-        self, spec: InputSpec, *, start: int = 0, digests: bool = False, overlap: bool = False
-    ) -> Iterator[Batch]:
-        preprocessing, ready = spec.require_preprocessing(), self.ready_frames or spec.dtype == "uint8"
-
-        def load(batch: Batch, row: int, item: Any) -> None:
-            try:
-                pixels = read_pixels(Path(item) if isinstance(item, str) else item, preprocessing, ready_frames=ready)
-            except UnreadableImageError as error:
-                batch.errors[row] = str(error)
-                return
-            preprocessing.normalise(pixels, batch.inputs[row])
-            if digests:
-                batch.digests[row] = _digest(pixels)
-
-        def blank(first: int) -> Batch:
-            groups = self.groups[first : first + BATCH_SIZE]
-            return Batch(np.zeros((len(groups), *spec.shape), spec.dtype), groups, np.zeros(len(groups), np.int64))
-
-        if self.count - start == 1:  # a camera loop should not pay for threads
-            load(batch := blank(start), 0, self.items[start])
-            yield batch
-            return
-        step = BATCH_SIZE * max(1, min(_WINDOW_BYTES // (4 * prod(spec.shape) * BATCH_SIZE), 8))
-        pool = ThreadPoolExecutor(cores())
-
-        def submit(begin: int) -> tuple[list[Batch], Iterator[None]]:
-            window = [blank(first) for first in range(begin, min(begin + step, self.count), BATCH_SIZE)]
-            places = [(batch, row) for batch in window for row in range(len(batch.inputs))]
-            return window, pool.map(load, *zip(*places, strict=True), self.items[begin : begin + step])
-
-        try:
-            upcoming = None
-            for begin in range(start, self.count, step):
-                window, jobs = upcoming or submit(begin)
-                list(jobs)
-                upcoming = submit(begin + step) if overlap and begin + step < self.count else None
-                yield from window
-        finally:
-            pool.shutdown(cancel_futures=True)
-
     def path(self, index: int) -> str | None:
         item = self.items[index]
         return item if isinstance(item, str) else None
 
+    def _blank_batch(self, first: int, spec: InputSpec) -> Batch:
+        groups = self.groups[first : first + BATCH_SIZE]
+        paths = [self.path(first + row) for row in range(len(groups))]
+        return Batch(np.zeros((len(groups), *spec.shape), spec.dtype), groups, np.zeros(len(groups), np.int64), paths)
 
-class Inputs(Indexed):
-    """A float array that is already preprocessed."""
-
-    def batches(
-        self, spec: InputSpec, *, start: int = 0, digests: bool = False, overlap: bool = False
-    ) -> Iterator[Batch]:
-        if self.items.shape[1:] != spec.shape or spec.dtype != "float32":
-            raise EdgeoodError(
-                f"A float array is taken as already preprocessed, but this one has shape {list(self.items.shape)} and "
-                f"the model takes {spec.dtype} {['N', *spec.shape]}.\nPass that, or pictures as uint8 [N, H, W, 3]."
-            )
-        for first in range(start, self.count, BATCH_SIZE):
+    def _load(self, item: Any, spec: InputSpec, out: Array) -> Array:
+        """Write one input into `out`, and return what identifies the image."""
+        if _is_float(item):
+            if item.shape != spec.shape or spec.dtype != "float32":
+                raise EdgeoodError(
+                    f"Floats are taken as already preprocessed, but these have shape {['N', *item.shape]} and the "
+                    f"model takes {spec.dtype} {['N', *spec.shape]}.\nPass that, or pictures as uint8 [N, H, W, 3]."
+                )
             with np.errstate(over="ignore"):  # what float32 cannot hold becomes infinite, and is flagged
-                inputs = np.ascontiguousarray(self.items[first : first + BATCH_SIZE], np.float32)
-            hashes = [_digest(row) if digests else 0 for row in inputs]
-            yield Batch(inputs, self.groups[first : first + BATCH_SIZE], np.array(hashes, np.int64))
-
-    def ready_shape(self) -> tuple[int, ...] | None:
-        return tuple(self.items.shape[1:])
+                out[...] = item
+            return out
+        steps, ready = spec.require_preprocessing(), self.ready_frames or spec.dtype == "uint8"
+        pixels = read_pixels(Path(item) if isinstance(item, str) else item, steps, ready_frames=ready)
+        steps.normalise(pixels, out)
+        return pixels
 
 
 class Stream(Dataset):
-    """Data that arrives in parts, such as a DataLoader's batches. It may be readable only once."""
+    """Data that arrives in parts, such as a DataLoader's batches. It may be readable only once.
 
-    def __init__(self, parts: Iterable[Indexed], count: int | None, group_names: Sequence[str] | None) -> None:
-        self._parts = parts
-        self._repeatable = isinstance(parts, Sized)
+    `read` makes Images of one part, given the shape of the network's input if that is known yet.
+    """
+
+    def __init__(
+        self,
+        parts: Iterable[Any],
+        read: Callable[[Any, Shape | None], Images],
+        count: int | None = None,
+        group_names: Sequence[str] | None = None,
+    ) -> None:
+        self._parts, self._read = parts, read
+        self._is_repeatable = count is not None
+        self._has_frames = False
         self.count = count
         self.group_names = group_names
 
-    def batches(
-        self, spec: InputSpec, *, start: int = 0, digests: bool = False, overlap: bool = False
-    ) -> Iterator[Batch]:
-        assert start == 0, "a stream has no identity, so nothing of it is ever stored to resume from"
+    def batches(self, spec: InputSpec, *, digests: bool = False, overlap: bool = False) -> Iterator[Batch]:
         for part in self._parts:
-            part.ready_frames = self.ready_frames
-            yield from part.batches(spec, digests=digests, overlap=overlap)
+            images = self._images(part, spec.shape)
+            self._has_frames |= images.has_frames(spec)
+            yield from images.batches(spec, digests=digests, overlap=overlap)
 
     def sample(self, spec: InputSpec, count: int) -> Array:
-        if self._repeatable and self.count and count > BATCH_SIZE:
-            # Loaders are often sorted by class, so their first batches would not do.
-            wanted, seen = spread(self.count, count), 0
-            rows: list[Batch] = []
-            for part in self._parts:
-                here = wanted[(wanted >= seen) & (wanted < seen + part.count)] - seen
-                rows.extend(part.subset(here).batches(spec))
-                seen += part.count
-            return _usable(rows)
-        return _usable(batch for part in self._peek(count) for batch in part.batches(spec))[:count]
+        if self.count is None or count <= BATCH_SIZE:
+            return _usable(batch for part in self._peek(count, spec.shape) for batch in part.batches(spec))[:count]
+        # Loaders are often sorted by class, so their first batches would not do.
+        wanted, seen = spread(self.count, count), 0
+        batches: list[Batch] = []
+        for images in (self._images(part, spec.shape) for part in self._parts):
+            batches += images.subset(wanted[(wanted >= seen) & (wanted < seen + images.count)] - seen).batches(spec)
+            seen += images.count
+        return _usable(batches)
 
-    def ready_shape(self) -> tuple[int, ...] | None:
-        return next((part.ready_shape() for part in self._peek(1)), None)
+    def floats(self, count: int) -> list[Array]:
+        return [each for part in self._peek(count, None) for each in part.floats(count)][:count]
 
-    def _peek(self, count: int) -> list[Indexed]:
-        parts = iter(self._parts)
-        first: list[Indexed] = []
-        while sum(part.count for part in first) < count and (more := list(islice(parts, 1))):
-            first += more
-        if not self._repeatable:
-            self._parts = chain(first, parts)
-        return first
+    def has_frames(self, spec: InputSpec) -> bool:
+        return self._has_frames
 
+    def _images(self, part: Any, shape: Shape | None) -> Images:
+        images = self._read(part, shape)
+        images.ready_frames = self.ready_frames
+        return images
 
-def spread(total: int, count: int) -> Array:
-    """Up to `count` indices below `total`, evenly spaced."""
-    return np.linspace(0, total - 1, min(count, total)).round().astype(np.int64)
+    def _peek(self, count: int, shape: Shape | None) -> list[Images]:
+        """The first parts, with at least `count` images if there are so many. None of them is lost."""
+        rest, taken, found = iter(self._parts), [], []
+        for part in rest:
+            taken.append(part)
+            found.append(self._images(part, shape))
+            if sum(each.count for each in found) >= count:
+                break
+        if not self._is_repeatable:
+            self._parts = chain(taken, rest)
+        return found
 
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _is_float(item: Any) -> bool:
+    return isinstance(item, np.ndarray) and item.dtype.kind == "f"
 
 
 def _usable(batches: Iterable[Batch]) -> Array:
@@ -236,8 +251,9 @@ def _digest(array: Array) -> int:
 
 def _file_identity(name: str) -> bytes:
     path = Path(name).absolute()
-    if not path.exists():
+    try:
+        status = path.stat()
+    except OSError:
         return os.fsencode(path)
     # The change time also moves when a tool replaces a file and restores its modification time.
-    status = path.stat()
     return os.fsencode(f"{path}\0{status.st_size}\0{status.st_mtime_ns}\0{status.st_ctime_ns}\0{status.st_ino}\0")

@@ -13,11 +13,20 @@ SUFFIXES = tuple(f"{_READABLE} {_NEED_A_PLUGIN}".split())
 
 
 def find_images(root: Path) -> list[str]:
-    """Paths of the images below `root`, in a fixed order. Hidden files and folders are left out."""
-    found = list(_walk(str(root), set()))
+    """Paths of the images below `root`, in a fixed order. Hidden files and folders are left out.
+
+    A subfolder that cannot be read is listed itself, so that it is reported as an unreadable image is.
+    """
+    found = list(_walk(str(root)))
+    if found == [str(root)]:
+        raise EdgeoodError(f"The folder {root} cannot be read. Check its permissions.")
     if not found:
         raise EdgeoodError(f"No images in {root}. edgeood looks for {_READABLE.replace(' ', ', ')}.")
     return found
+
+
+def has_image_suffix(path: str) -> bool:
+    return path.lower().endswith(SUFFIXES)
 
 
 def class_folder(path: str, root: Path) -> str:
@@ -26,15 +35,28 @@ def class_folder(path: str, root: Path) -> str:
     return folder if separator else ""
 
 
-def _walk(folder: str, visited: set[str]) -> Iterator[str]:
-    real = os.path.realpath(folder)
-    if real in visited:  # links may form a loop
-        return
-    visited.add(real)
-    with os.scandir(folder) as scan:
-        entries = sorted((entry for entry in scan if not entry.name.startswith(".")), key=lambda entry: entry.name)
-    for entry in entries:
-        if entry.is_dir():
-            yield from _walk(entry.path, visited)
-        elif entry.name.lower().endswith(SUFFIXES):
-            yield entry.path
+def _walk(root: str) -> Iterator[str]:
+    visited = set()  # links may form a loop
+    pending = [(root, True)]  # a stack, since folders may nest deeper than Python recurses
+    while pending:
+        path, is_folder = pending.pop()
+        if not is_folder:
+            yield path
+            continue
+        try:
+            status = Path(path).stat()
+            if (status.st_dev, status.st_ino) not in visited:
+                visited.add((status.st_dev, status.st_ino))
+                pending += sorted(_contents(path), reverse=True)
+        except OSError:
+            yield path
+
+
+def _contents(folder: str) -> Iterator[tuple[str, bool]]:
+    """Each subfolder's and image's path, and whether it is a folder."""
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            # DirEntry.is_dir raises on a link that leads to itself.
+            is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # noqa: PTH112
+            if not entry.name.startswith(".") and (is_folder or has_image_suffix(entry.name)):
+                yield entry.path, is_folder

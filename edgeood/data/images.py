@@ -1,5 +1,7 @@
 """Decoding one image, whatever its format, orientation and depth."""
 
+import io
+import stat
 from pathlib import Path
 
 import numpy as np
@@ -7,56 +9,71 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from edgeood.arrays import Array
 from edgeood.data.preprocessing import Preprocessing
-from edgeood.errors import UnreadableImageError
+from edgeood.errors import UnreadableImageError, raise_if_exhausted
 
-MAX_PIXELS = 120_000_000
+MAX_PIXELS = 120_000_000  # more than any camera's frame, and about 1 GB to decode and convert
+_LEAST_OVERSAMPLING = 4  # of a JPEG that is decoded at a fraction; with less, its pixels move by over a level or two
 
-Picture = Path | Image.Image | Array
+Picture = Path | bytes | Image.Image | Array
 
 
 def read_pixels(picture: Picture, preprocessing: Preprocessing, *, ready_frames: bool = False) -> Array:
     """uint8 [height, width, channels] at the network's size. With `ready_frames`, such an array is taken as it is."""
-    is_ready = ready_frames or preprocessing.resize == preprocessing.size
-    if (
-        is_ready
-        and isinstance(picture, np.ndarray)
-        and picture.shape[:2] == preprocessing.size
-        and picture.dtype == np.uint8
-    ):
-        frame = picture.reshape(*preprocessing.size, -1)
-        if frame.shape[2] == preprocessing.depth:
-            return frame
+    if (ready_frames or not preprocessing.crops) and is_frame(picture, preprocessing):
+        return np.reshape(np.asarray(picture), (*preprocessing.size, -1))
     try:
-        if isinstance(picture, Path):
-            with Image.open(picture) as image:
-                return _fit(image, preprocessing, owned=True)
-        if isinstance(picture, np.ndarray):
-            picture = Image.fromarray(picture[..., 0] if picture.shape[2:] == (1,) else picture)
-        return _fit(picture, preprocessing, owned=False)
+        image = _decode(picture, preprocessing)
     except Exception as error:  # Pillow's decoders raise many kinds
+        raise_if_exhausted(error)
         reason = "not an image that Pillow can read" if isinstance(error, UnidentifiedImageError) else error
         raise UnreadableImageError(f"{picture if isinstance(picture, Path) else 'image'}: {reason}") from error
+    return preprocessing.pixels(image)
 
 
-def _fit(image: Image.Image, preprocessing: Preprocessing, *, owned: bool) -> Array:
-    if image.width * image.height > MAX_PIXELS:
-        raise ValueError(f"{image.width}x{image.height} is past the limit of {MAX_PIXELS:,} pixels; scale it down")
-    if owned:
-        _decode_smaller(image, preprocessing)
-    image = ImageOps.exif_transpose(image, in_place=owned) or image  # type: ignore[call-overload]
-    if image.mode.startswith(("I", "F")):
+def is_frame(picture: object, preprocessing: Preprocessing) -> bool:
+    """Whether it is an array that a graph with uint8 input could take as it is."""
+    return (
+        isinstance(picture, np.ndarray)
+        and picture.dtype == np.uint8
+        and (*picture.shape, 1)[:3] == (*preprocessing.size, preprocessing.depth)
+    )
+
+
+def _decode(picture: Picture, preprocessing: Preprocessing) -> Image.Image:
+    """Upright, loaded, and in the network's 8-bit mode."""
+    if isinstance(picture, np.ndarray):
+        return _converted(Image.fromarray(picture[..., 0] if picture.shape[2:] == (1,) else picture), preprocessing)
+    if isinstance(picture, Image.Image):
+        return _converted(ImageOps.exif_transpose(_within_limit(picture)), preprocessing)
+    if isinstance(picture, Path) and not stat.S_ISREG(mode := picture.stat().st_mode):  # opening a pipe would hang
+        raise ValueError("a folder that cannot be read" if stat.S_ISDIR(mode) else "not a regular file")
+    with Image.open(picture if isinstance(picture, Path) else io.BytesIO(picture)) as image:
+        _decode_smaller(_within_limit(image), preprocessing)
+        ImageOps.exif_transpose(image, in_place=True)
+        image.load()
+        return _converted(image, preprocessing)
+
+
+def _within_limit(image: Image.Image) -> Image.Image:
+    if not 0 < image.width * image.height <= MAX_PIXELS:
+        raise ValueError(f"{image.width}x{image.height} is empty, or past the limit of {MAX_PIXELS:,} pixels")
+    return image
+
+
+def _converted(image: Image.Image, preprocessing: Preprocessing) -> Image.Image:
+    if _within_limit(image).mode.startswith(("I", "F")):
         image = _to_8_bits(image)
     elif image.mode == "P":
         image = image.convert("RGBA")  # Pillow warns if a palette with transparency goes straight to RGB
     mode = "L" if preprocessing.depth == 1 else "RGB"
-    return preprocessing.pixels(image if image.mode == mode else image.convert(mode))
+    return image if image.mode == mode else image.convert(mode)
 
 
 def _decode_smaller(image: Image.Image, preprocessing: Preprocessing) -> None:
-    """Let a large JPEG decode at a half, a quarter or an eighth, if that leaves 4 times the size to resize from."""
+    """Let a large JPEG decode at a half, a quarter or an eighth of its size."""
     for factor in (8, 4, 2):
         divides = image.width % factor == image.height % factor == 0  # or the picture would shift
-        if divides and min(image.size) >= 4 * factor * max(preprocessing.resize):
+        if divides and min(image.size) >= _LEAST_OVERSAMPLING * factor * max(preprocessing.resize):
             image.draft(None, (image.width // factor, image.height // factor))
             return
 

@@ -1,6 +1,8 @@
-"""Recognising what the user passed as data."""
+"""Deciding what the user passed as images. docs/python.md states these rules, and nothing else applies any."""
 
-from collections.abc import Iterable, Iterator, Sized
+import glob
+import os
+from collections.abc import Iterable, Mapping, Sequence, Set, Sized
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -8,114 +10,187 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from edgeood.arrays import Array
-from edgeood.data.datasets import NO_GROUP, Dataset, Indexed, Inputs, Pictures, Stream
-from edgeood.data.folders import class_folder, find_images
+from edgeood.arrays import Array, Shape
+from edgeood.data.datasets import NO_GROUP, Dataset, Images, Stream
+from edgeood.data.folders import class_folder, find_images, has_image_suffix
 from edgeood.errors import EdgeoodError, explained
+from edgeood.options import user_path
 
-_DEPTHS = (1, 3, 4)
+_DEPTHS = (1, 3, 4)  # grey, colour, and colour with alpha
+_BYTES = (bytes, bytearray, memoryview)
 
 
-def open_data(data: Any) -> Dataset:
-    """A folder, a file, an array, a pair (images, labels), a list of pictures, or an iterable of batches."""
+def open_data(data: Any, shape: Shape | None = None) -> Dataset:
+    """`shape` is that of the network's input, if it is known yet. Only it tells one float input from a batch."""
     if isinstance(data, Dataset):
         return data
+    if isinstance(data, str | PathLike) and has_image_suffix(str(data)) and not _is_glob(str(data)):
+        _require_exists(Path(data))  # among many, a missing image is only unreadable
+    if _is_stream(data):
+        return _open_stream(data)
+    if shape is None and _is_list(data) and not is_labelled(data) and any(map(_holds_floats, data)):
+        return Stream(data, _read_part)  # read once the network's shape is known
+    return _read(data, shape)
+
+
+def is_one_image(data: Any, shape: Shape) -> bool:
+    """Whether it is an image, as opposed to a collection that may happen to hold one."""
     if isinstance(data, str | PathLike):
-        return _from_path(Path(data))
-    if isinstance(data, Image.Image):
-        return Pictures([data])
-    if _is_array(data) or _is_labelled(data):
-        return _from_batch(data)
-    if isinstance(data, list | tuple) and all(map(_is_picture, data)):
-        return Pictures([item for each in data for item in _expand(each)])
-    if isinstance(data, Iterable):
-        source = getattr(data, "dataset", None)
-        batches = _Repeatable(data) if isinstance(data, Sized) and source is not None else map(_from_batch, data)
-        names = getattr(getattr(source, "dataset", source), "classes", None)  # a Subset wraps the ImageFolder
-        return Stream(batches, len(source) if isinstance(source, Sized) else None, names and list(map(str, names)))
-    raise EdgeoodError(f"Cannot read images from {type(data).__name__}. Pass a folder, an array or a DataLoader.")
-
-
-def open_inputs(data: Any, shape: tuple[int, ...]) -> tuple[Dataset, bool]:
-    """As `open_data`, but one image need not be in a batch. Also says whether it was just one."""
+        return Path(data).is_file() and Path(data).suffix.lower() != ".npy"
     if _is_array(data):
         array = _to_numpy(data)
-        if array.shape == shape or (array.dtype.kind == "u" and _is_one_picture(array)):
-            return _from_batch(array[None]), True
-    if isinstance(data, list | tuple) and data and all(_is_array(each) and each.shape == shape for each in data):
-        return _from_batch(np.stack([_to_numpy(each) for each in data])), False
-    is_file = isinstance(data, str | PathLike) and Path(data).suffix.lower() != ".npy" and not Path(data).is_dir()
-    return open_data(data), is_file or isinstance(data, Image.Image)
+        return array.shape == shape if array.dtype.kind == "f" else _is_one_picture(array)
+    return isinstance(data, (Image.Image, *_BYTES)) or hasattr(data, "read")
 
 
-class _Repeatable:
-    def __init__(self, loader: Any) -> None:
-        self._loader = loader
+def is_labelled(data: Any) -> bool:
+    """Whether it is a pair (images, labels), or (image, label)."""
+    if not (_is_list(data) and len(data) == 2):
+        return False
+    labels = data[1]
+    if _is_array(labels):
+        is_vector = len(labels.shape) <= 1
+        # Two float vectors are two inputs, for a network that takes vectors.
+        return is_vector and not (_holds_floats(labels) and getattr(data[0], "shape", None) == labels.shape)
+    return isinstance(labels, int) or (_is_list(labels) and bool(labels) and isinstance(labels[0], int | np.integer))
 
-    def __iter__(self) -> Iterator[Indexed]:
-        return map(_from_batch, self._loader)
 
-    def __len__(self) -> int:
-        return len(self._loader)
+def _read(data: Any, shape: Shape | None) -> Images:
+    if isinstance(data, str | PathLike):
+        return _read_path(user_path(data), shape)
+    if isinstance(data, Image.Image):
+        return Images([data])
+    if isinstance(data, _BYTES) or hasattr(data, "read"):
+        return Images([bytes(data.read() if hasattr(data, "read") else data)])
+    if _is_array(data):
+        return Images(_rows(_to_numpy(data), shape))
+    if is_labelled(data):
+        labels = np.atleast_1d(_to_numpy(data[1]))
+        if _is_array(data[0]):
+            return Images(_rows(_to_numpy(data[0]), shape, len(labels)), labels)
+        return Images(_read(data[0], shape).items, labels)
+    if _is_list(data) or _is_stream(data):
+        return _join([_read(each, shape) for each in data])
+    raise EdgeoodError(
+        f"Cannot read images from {type(data).__name__}. Pass a path, a PIL image, an array, a list or a DataLoader."
+    )
 
 
-def _from_path(path: Path) -> Indexed:
-    if not path.exists():
-        raise EdgeoodError(f"{path} does not exist. Check the path.")
-    if path.is_dir():
+def _read_part(part: Any, shape: Shape | None) -> Images:
+    """What a loader yields. Whatever follows its images and labels, such as their paths, is passed over."""
+    return _read(part[:2] if _is_list(part) and is_labelled(part[:2]) else part, shape)
+
+
+def _open_stream(data: Any) -> Stream:
+    source = getattr(data, "dataset", data)  # a DataLoader's
+    names = getattr(getattr(source, "dataset", source), "classes", None)  # a Subset wraps the ImageFolder
+    is_loader = isinstance(data, Sized) and isinstance(source, Sized) and source is not data
+    count = len(source) if is_loader else None
+    return Stream(data, _read_part, count, None if names is None else list(map(str, names)))
+
+
+def _read_path(path: Path, shape: Shape | None) -> Images:
+    if os.path.isdir(path):  # noqa: PTH112 (Path's own raises where it may not look)
         paths = find_images(path)
-        numbers: dict[str, int] = {}
-        folders = (class_folder(each, path) for each in paths)
-        groups = [numbers.setdefault(folder, len(numbers)) if folder else NO_GROUP for folder in folders]
-        return Pictures(paths, np.array(groups), list(numbers))
-    if path.suffix.lower() == ".npy":
-        with explained(f"{path} is not a whole NumPy array", "Save it again with numpy.save."):
-            return _from_batch(np.load(path, mmap_mode="r", allow_pickle=False))
-    return Pictures([str(path)])
+        return _grouped(paths, [class_folder(each, path) if has_image_suffix(each) else "" for each in paths])
+    if _is_glob(str(path)):
+        matches = sorted(glob.glob(str(path), recursive=True))  # noqa: PTH207 (Path.glob takes no absolute pattern)
+        files = [each for each in matches if has_image_suffix(each) or each.lower().endswith(".npy")]
+        if not (chosen := files or [each for each in matches if Path(each).is_dir()]):
+            raise EdgeoodError(f"No image or folder matches {path}. Check the pattern.")
+        return _join([_read_path(Path(each), shape) for each in chosen])
+    if not has_image_suffix(str(path)):
+        _require_exists(path)
+    if path.suffix.lower() != ".npy" or not path.is_file():
+        return Images([str(path)])
+    with explained(f"{path} is not a whole NumPy array", "Save it again with numpy.save."):
+        array = np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
+    return Images(_rows(array, shape))
 
 
-def _from_batch(batch: Any) -> Indexed:
-    labels = None
-    if isinstance(batch, list | tuple) and batch:
-        batch, labels = batch[0], _to_numpy(batch[1]) if len(batch) > 1 else None
-    if not _is_array(batch) or len(batch.shape) < 2:
-        raise EdgeoodError("Each batch must be an array with one row an image, or a pair (images, labels).")
-    array = _to_numpy(batch)
-    if array.dtype.kind == "f":
-        return Inputs(array, labels)
-    if array.ndim == 4 and array.shape[3] not in _DEPTHS and array.shape[1] in _DEPTHS:
-        array = np.moveaxis(array, 1, 3)
-    if array.dtype not in (np.uint8, np.uint16) or not (array.ndim == 3 or array.shape[3:] in [(1,), (3,), (4,)]):
-        raise EdgeoodError(
-            f"An array of type {array.dtype} and shape {list(array.shape)} is neither pictures (uint8, [N, H, W, 3] "
-            "or [N, H, W]) nor preprocessed inputs (float). Convert it to one of them."
-        )
-    return Pictures(array, labels)
+def _rows(array: Array, shape: Shape | None, labels: int | None = None) -> Array:
+    """The array with one row an image, and pictures' channels last. `labels` is how many came with it."""
+    if array.dtype.kind == "f" and array.ndim > 0:
+        is_one = array.shape == shape or array.ndim == 1 or (shape is None and labels == 1 != len(array))
+        return array[None] if is_one else array
+    if array.dtype.kind == "u" and array.dtype.itemsize <= 2:
+        if _is_one_picture(array):
+            return array[None]
+        if array.ndim == 3:
+            return _grey_or_channels_first(array, labels)
+        if array.ndim == 4 and array.shape[3] in _DEPTHS:
+            return array
+        if array.ndim == 4 and array.shape[1] in _DEPTHS:
+            return np.moveaxis(array, 1, 3)
+    raise EdgeoodError(
+        f"An array of type {array.dtype} and shape {list(array.shape)} is neither pictures (uint8, [N, H, W, 3] "
+        "or [N, H, W]) nor preprocessed inputs (float). Convert it to one of them."
+    )
 
 
-def _expand(item: Any) -> list[Any]:
-    if not isinstance(item, str | PathLike):
-        return [item]
-    return find_images(Path(item)) if Path(item).is_dir() else [str(item)]
+def _grey_or_channels_first(array: Array, labels: int | None) -> Array:
+    if len(array) not in _DEPTHS[1:] or labels == len(array):
+        return array
+    if labels == 1:
+        return np.moveaxis(array, 0, 2)[None]
+    raise EdgeoodError(
+        f"An array of shape {list(array.shape)} could be one picture with its channels first, or {len(array)} grey "
+        "ones.\nPass array[None] for the first, or array[..., None] for the second."
+    )
+
+
+def _join(parts: Sequence[Images]) -> Images:
+    """Class folders of the same name are one class. Where some parts have such folders, numbered labels are dropped."""
+    if len(parts) == 1:
+        return parts[0]
+    items = [item for part in parts for item in part.items]
+    if all(part.group_names is None for part in parts):
+        return Images(items, np.array([group for part in parts for group in part.groups.tolist()], np.int64))
+    folders = [
+        part.group_names[group] if part.group_names and group != NO_GROUP else ""
+        for part in parts
+        for group in part.groups.tolist()
+    ]
+    return _grouped(items, folders)
+
+
+def _grouped(items: Sequence[Any], folders: Sequence[str]) -> Images:
+    numbers: dict[str, int] = {}
+    groups = [numbers.setdefault(folder, len(numbers)) if folder else NO_GROUP for folder in folders]
+    return Images(items, np.array(groups), list(numbers))
+
+
+def _require_exists(path: Path) -> None:
+    if not os.path.lexists(path):
+        raise EdgeoodError(f"{path} does not exist. Check the path.")
+
+
+def _is_glob(path: str) -> bool:
+    """A file whose name merely looks like a pattern is that file."""
+    return any(character in path for character in "*?[") and not os.path.lexists(path)
+
+
+def _is_one_picture(array: Array) -> bool:
+    return array.ndim == 2 or (array.ndim == 3 and array.shape[2] in _DEPTHS)
+
+
+def _is_list(data: Any) -> bool:
+    return isinstance(data, list | tuple)
 
 
 def _is_array(data: Any) -> bool:
     return hasattr(data, "__array__") and hasattr(data, "shape")
 
 
-def _is_labelled(data: Any) -> bool:
-    if not (isinstance(data, list | tuple) and len(data) == 2 and _is_array(data[0])):
+def _is_stream(data: Any) -> bool:
+    """A generator, a loader or a data set. A dict or a set has no order to give results in."""
+    if isinstance(data, (str, list, tuple, Mapping, Set, *_BYTES)) or _is_array(data) or hasattr(data, "read"):
         return False
-    return len(data[1].shape) == 1 if _is_array(data[1]) else np.isscalar(next(iter(data[1]), None))
+    return isinstance(data, Iterable) or (isinstance(data, Sized) and hasattr(data, "__getitem__"))
 
 
-def _is_picture(item: Any) -> bool:
-    is_frame = isinstance(item, np.ndarray) and item.dtype.kind == "u" and _is_one_picture(item)
-    return is_frame or isinstance(item, str | PathLike | Image.Image)
-
-
-def _is_one_picture(array: Array) -> bool:
-    return array.ndim == 2 or (array.ndim == 3 and array.shape[2] in _DEPTHS)
+def _holds_floats(data: Any) -> bool:
+    return any(map(_holds_floats, data)) if _is_list(data) else _is_array(data) and "float" in str(data.dtype)
 
 
 def _to_numpy(data: Any) -> Array:

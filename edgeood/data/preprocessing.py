@@ -9,6 +9,7 @@ from edgeood.arrays import Array
 from edgeood.errors import EdgeoodError, require_choice
 
 INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos", "box", "hamming")
+_LONGEST_STRIP = 16  # to 1; up to there the whole image is resized, exactly as the source libraries do
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,11 @@ class Preprocessing:
         return 1 if self.channels == "gray" else 3
 
     @property
+    def crops(self) -> bool:
+        """Whether it changes a picture that already has the network's size."""
+        return self.resize != self.size
+
+    @property
     def shape(self) -> tuple[int, ...]:
         return (*self.size, self.depth) if self.channels_last else (self.depth, *self.size)
 
@@ -58,7 +64,7 @@ class Preprocessing:
         top, left = self._margin(height - self.size[0]), self._margin(width - self.size[1])
         crop = (left, top, left + self.size[1], top + self.size[0])
         method = Image.Resampling[self.interpolation.upper()]
-        if height * width <= 16 * self.resize[0] * self.resize[1]:
+        if height * width <= _LONGEST_STRIP * self.resize[0] * self.resize[1]:
             resized = image.resize((width, height), method).crop(crop)
         else:  # a thin strip would grow huge, so only the part that is kept is resized
             x0, y0, x1, y1 = np.multiply(crop, image.size * 2) / ((width, height) * 2)

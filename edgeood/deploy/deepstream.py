@@ -1,16 +1,14 @@
 """A graph and configurations for DeepStream's nvinfer: one for whole frames, and one for a detector's objects."""
 
 from enum import IntEnum
-from pathlib import Path
-from typing import Any
 
 from edgeood import names
+from edgeood.bundle.bundle import Bundle
 from edgeood.data.preprocessing import Preprocessing
 from edgeood.files import staged_new
-from edgeood.graph import io
-from edgeood.options import StrPath
-from edgeood.pipelines.bundle import labels_text, open_bundle, with_pixel_input
+from edgeood.options import StrPath, user_path
 from edgeood.progress import log
+from edgeood.results import DeepStreamResult
 from edgeood.runtime.base import require_tensorrt_form
 
 
@@ -66,28 +64,26 @@ secondary-reinfer-interval=0
 """
 
 
-def write_deepstream(bundle: StrPath, out: StrPath) -> dict[str, Any]:
+def write_deepstream(path: StrPath, out: StrPath) -> DeepStreamResult:
     """nvinfer feeds planar float pixels, so the folder gets a graph of its own that takes those."""
-    model, description = open_bundle(Path(bundle))
-    require_tensorrt_form(description.target)
-    model, description = with_pixel_input(model, description, planar=True)
-    model.metadata_props.update(description.to_metadata())
-    steps = description.input.require_preprocessing()
-    if steps.keep_ratio or steps.resize != steps.size:
+    bundle = Bundle.open(path).with_pixel_input(planar=True)
+    require_tensorrt_form(bundle.description.target)
+    steps = bundle.description.input.require_preprocessing()
+    if steps.keep_ratio or steps.crops:
         log.warning(
             "nvinfer stretches whole frames and objects, and this detector was calibrated on their centres, so its "
             "false-alarm rate may not hold. Export it with --resize %d %d.",
             *steps.size,
         )
-    folder = Path(out)
+    folder = user_path(out)
     with staged_new(folder) as scratch:
-        io.save(model, scratch / names.MODEL_FILE)
-        (scratch / "labels.txt").write_text(labels_text(description), "utf-8")
+        bundle.write_graph(scratch)
+        bundle.write_labels(scratch / "labels.txt")
         # Pillow's filters average all the pixels that they shrink, and of nvinfer's, supersampling comes closest.
         # It is for shrinking only, though, and an object may be smaller than the network's input.
         (scratch / "nvinfer.txt").write_text(_shared(steps, _Filter.SUPERSAMPLING) + _PRIMARY)
         (scratch / "nvinfer_secondary.txt").write_text(_shared(steps, _Filter.BILINEAR) + _SECONDARY)
-    return {"folder": str(folder), "files": sorted(map(str, folder.iterdir()))}
+    return DeepStreamResult(str(folder), sorted(map(str, folder.iterdir())))
 
 
 def _shared(steps: Preprocessing, smooth: _Filter) -> str:

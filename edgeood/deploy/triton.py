@@ -3,22 +3,18 @@
 import json
 import re
 import shutil
-from pathlib import Path
-from typing import Any
 
 import onnx_ir as ir
 
 from edgeood import names
-from edgeood.deploy.triton_backend import container_tensorrt, engine_to_serve, tensorrt_version
+from edgeood.bundle.bundle import Bundle
+from edgeood.deploy.triton_engine import container_tensorrt, engine_to_serve, tensorrt_version
 from edgeood.errors import EdgeoodError
 from edgeood.files import staged_new
-from edgeood.graph import io
-from edgeood.options import StrPath
-from edgeood.pipelines.bundle import labels_text, open_bundle
+from edgeood.options import StrPath, user_path
 from edgeood.progress import printable
-from edgeood.runtime.engine_builder import MAX_BATCH
+from edgeood.results import TritonResult
 from edgeood.runtime.engine_record import EngineRecord
-from edgeood.runtime.metadata import model_path
 
 _TYPES = {"FLOAT": "FP32", "FLOAT16": "FP16", "DOUBLE": "FP64"}  # the rest have the same name in both
 
@@ -35,53 +31,47 @@ optimization { execution_accelerators {
 
 
 def write_repository(
-    bundle: StrPath,
-    repository: StrPath,
-    *,
-    name: str = "edgeood",
-    backend: str | None = None,
-    max_batch: int | None = None,
-) -> dict[str, Any]:
-    """Add the model `name`. It is served from the engine if the bundle has one for Triton, and else from the graph."""
+    path: StrPath, repository: StrPath, *, name: str, backend: str | None, max_batch: int | None
+) -> TritonResult:
     if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
         raise EdgeoodError(f"{name!r} cannot name a Triton model. Use letters, digits, '_', '-' and '.'.")
-    graph = model_path(Path(bundle))
-    model, description = open_bundle(graph)
-    engine = engine_to_serve(graph, description.target, backend)
+    bundle = Bundle.open(path)
+    description = bundle.description
+    engine = engine_to_serve(bundle.path, description.target, backend)
     batch = _batch_limit(max_batch, engine)
     lines = [
         f'name: "{name}"',
         f'platform: "{"tensorrt_plan" if engine else "onnxruntime_onnx"}"',
         f"max_batch_size: {batch}",
-        *_signature(model, is_engine=engine is not None),
+        *_signature(bundle.graph, is_engine=engine is not None),
         "dynamic_batching { max_queue_delay_microseconds: 100 }",
         _placement(engine, description.target),
     ]
 
-    folder = Path(repository, name)
+    folder = user_path(repository) / name
     with staged_new(folder) as scratch:
         (scratch / "config.pbtxt").write_text("\n".join(lines) + "\n", "utf-8")
-        (scratch / "labels.txt").write_text(labels_text(description), "utf-8")
+        bundle.write_labels(scratch / "labels.txt")
         (scratch / "1").mkdir()
         if engine:
-            shutil.copyfile(graph.with_name(names.ENGINE_FILE), scratch / "1" / "model.plan")
+            shutil.copyfile(bundle.folder / names.ENGINE_FILE, scratch / "1" / "model.plan")
         else:
-            io.save(model, scratch / "1" / "model.onnx")
-    return {
-        "name": name,
-        "backend": "tensorrt" if engine else "onnxruntime",
-        "max_batch": batch,
-        "folder": str(folder),
-        "cpu_only": description.target == "cpu",
-        "tensorrt": tensorrt_version(engine) if engine else None,
-        "gpu": engine.gpu if engine else None,
-        "container_tensorrt": container_tensorrt(),
-    }
+            bundle.write_graph(scratch / "1")
+    return TritonResult(
+        name=name,
+        backend="tensorrt" if engine else "onnxruntime",
+        max_batch=batch,
+        folder=str(folder),
+        cpu_only=description.target == "cpu",
+        tensorrt=tensorrt_version(engine) if engine else None,
+        gpu=engine.gpu if engine else None,
+        container_tensorrt=container_tensorrt(),
+    )
 
 
 def _batch_limit(wanted: int | None, engine: EngineRecord | None) -> int:
     if wanted is None:
-        return engine.max_batch if engine else MAX_BATCH
+        return engine.max_batch if engine else names.MAX_BATCH
     if wanted < 1:
         raise EdgeoodError(f"--max-batch must be at least 1, not {wanted}.")
     if engine and wanted > engine.max_batch:

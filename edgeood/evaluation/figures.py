@@ -1,8 +1,11 @@
 """The report's charts."""
 
+import io
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
+import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -10,6 +13,18 @@ from matplotlib.figure import Figure
 from edgeood.evaluation.metrics import roc
 from edgeood.evaluation.sets import ScoredSet
 from edgeood.progress import printable
+
+
+def svg_charts(sets: Sequence[ScoredSet], method: str, threshold: float, layers: Sequence[str]) -> dict[str, bytes]:
+    """By their titles."""
+    with matplotlib.rc_context({"text.parse_math": False, "svg.fonttype": "none"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # the browser sets the text, in its own fonts
+        charts = {f"Scores of {method}": histograms(sets, threshold), f"ROC of {method}": roc_curves(sets)}
+        if sets[0].trajectories is not None:
+            names = list(map(printable, layers))
+            charts["Trajectories"] = trajectories(sets, names)
+            charts["Correlation between layers, in distribution"] = correlation(sets[0], names)
+        return {title: _svg(figure) for title, figure in charts.items()}
 
 
 def histograms(sets: Sequence[ScoredSet], threshold: float) -> Figure:
@@ -59,6 +74,11 @@ def correlation(inside: ScoredSet, layers: Sequence[str]) -> Figure:
     axes.set_yticks(middles, layers)
     axes.invert_yaxis()
     return figure
+
+
+def _svg(figure: Figure) -> bytes:
+    figure.savefig(buffer := io.BytesIO(), format="svg")
+    return buffer.getvalue()
 
 
 def _chart(x_label: str, y_label: str) -> tuple[Figure, Axes]:

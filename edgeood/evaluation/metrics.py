@@ -1,14 +1,13 @@
 """Detection metrics, from scikit-learn. Scores are higher for inputs that are more out of distribution."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
+from scipy import stats
 from sklearn import metrics
 
 from edgeood.arrays import Array
+from edgeood.results import Interval, Separation
 
-RESAMPLES = 200
+RESAMPLES = 200  # each sorts both sets; more would barely move a printed digit
 CONVENTIONS = (
     "AUROC and AUPR count out-of-distribution as positive. TNR at 95% TPR counts in-distribution as positive: it is "
     "the share of OOD images caught at a threshold that accepts 95% of in-distribution ones, and FPR95 is the rest."
@@ -21,24 +20,46 @@ def roc(inside: Array, outside: Array) -> tuple[Array, Array]:
     return alarms, detections
 
 
-def separation(inside: Array, outside: Array) -> dict[str, float]:
+def separation(inside: Array, outside: Array) -> Separation:
     alarms, detections = roc(inside, outside)
     caught = float(detections[alarms <= 0.05 + 1e-12].max())
+    return Separation(
+        auroc=min(float(metrics.auc(alarms, detections)), 1.0),  # a sum of shares may round to over 1
+        tnr_at_95_tpr=caught,
+        fpr95=1 - caught,
+        aupr=min(float(metrics.average_precision_score(*_labelled(inside, outside))), 1.0),
+    )
+
+
+def separation_intervals(inside: Array, outside: Array) -> dict[str, Interval]:
+    """95% bootstrap intervals, with each set redrawn on its own.
+
+    Redrawing makes ties, which bias AUPR upward. So the draws give the interval its shape, and the figure its place.
+    """
+    figures = separation(inside, outside)
+    if min(len(inside), len(outside)) < 2:
+        return {name: [0.0, 1.0] for name in figures}
+    found = stats.bootstrap(
+        (inside, outside),
+        lambda *sets: np.array(list(separation(*sets).values())),
+        n_resamples=RESAMPLES,
+        batch=1,
+        vectorized=False,
+        method="percentile",
+        random_state=np.random.default_rng(0),
+    )
+    shift = np.array(list(figures.values())) - np.median(found.bootstrap_distribution, axis=-1)
+    ends = np.clip(np.transpose(found.confidence_interval) + shift[:, None], 0, 1).tolist()
+    # Rounding in the shift must not put a figure a hair outside.
     return {
-        "auroc": float(metrics.auc(alarms, detections)),
-        "tnr_at_95_tpr": caught,
-        "fpr95": 1 - caught,
-        "aupr": float(metrics.average_precision_score(*_labelled(inside, outside))),
+        name: [min(low, figure), max(high, figure)]
+        for (name, figure), (low, high) in zip(figures.items(), ends, strict=True)
     }
 
 
-def with_intervals(measure: Callable[..., dict[str, float]], *samples: Array) -> dict[str, Any]:
-    """Each figure, and under `intervals` its 95% bootstrap interval. Each sample is redrawn on its own."""
-    random = np.random.default_rng(0)
-    draws = [measure(*(random.choice(each, len(each)) for each in samples)) for _ in range(RESAMPLES)]
-    figures = measure(*samples)
-    intervals = {name: np.quantile([draw[name] for draw in draws], [0.025, 0.975]).tolist() for name in figures}
-    return {**figures, "intervals": intervals}
+def share_interval(is_counted: Array) -> Interval:
+    """Wilson's 95% interval, which a share of 0 or 1 does not collapse."""
+    return list(map(float, stats.binomtest(int(is_counted.sum()), len(is_counted)).proportion_ci(method="wilson")))
 
 
 def _labelled(inside: Array, outside: Array) -> tuple[Array, Array]:

@@ -1,15 +1,15 @@
 """A set of images after a detector has scored it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
 from typing import Any
 
 import numpy as np
 
-from edgeood.arrays import Array
+from edgeood.arrays import Array, Shape
 from edgeood.data.datasets import Dataset
-from edgeood.data.opening import open_data
+from edgeood.data.opening import is_labelled, open_data
 from edgeood.errors import EdgeoodError
 from edgeood.progress import log
 
@@ -21,20 +21,22 @@ class ScoredSet:
     indices: Array  # in `data`, of the images that could be read
     scores: Array
     predicted: Array
+    groups: Array
+    digests: Array
+    tried: int  # images, readable or not
     trajectories: Array | None = None  # of some or all of them
 
 
-def open_sets(inside: Any, ood: Any) -> list[tuple[str, Dataset]]:
-    """The in-distribution set, then the others. `ood` is one set, a list of them, or a dict by name."""
-    several: Sequence[Any] = ood if isinstance(ood, list) else [ood]
-    named = (
-        ood.items()
-        if isinstance(ood, Mapping)
-        else [(_name(each, f"ood {i + 1}"), each) for i, each in enumerate(several)]
-    )
+def open_sets(inside: Any, ood: Any, shape: Shape | None) -> list[tuple[str, Dataset]]:
+    """The in-distribution set, then the others. `ood` is one set, a list or tuple of them, or a dict by name."""
+    if isinstance(ood, Mapping):
+        named = list(ood.items())
+    else:
+        several = ood if isinstance(ood, list | tuple) and not is_labelled(ood) else [ood]
+        named = [(_name(each, f"ood {number}"), each) for number, each in enumerate(several, start=1)]
     if not named:
         raise EdgeoodError("Give at least one set of out-of-distribution images with --ood.")
-    return [(str(name), open_data(data)) for name, data in [(_name(inside, "in"), inside), *named]]
+    return [(str(name), open_data(data, shape)) for name, data in [(_name(inside, "in"), inside), *named]]
 
 
 def require_images(name: str, count: int) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
-from edgeood.errors import EdgeoodError, NotApplicableError
+from edgeood.errors import EdgeoodError
 from edgeood.graph import taps
 from edgeood.graph.axes import channel_axes, class_tokens
 from edgeood.graph.builder import name_of
@@ -33,16 +33,8 @@ class Anatomy:
     def classes(self) -> int:
         return max(self.logits.channels, 2)
 
-    def require_head(self, method: str) -> Head:
-        if self.head is None:
-            raise NotApplicableError(
-                f"{method} needs logits that are one linear layer of a feature vector, and this network's are not.\n"
-                "Choose another --method."
-            )
-        return self.head
 
-
-def examine(network: Network, wanted: Sequence[str] | None = None) -> Anatomy:
+def find_anatomy(network: Network, wanted: Sequence[str] | None = None) -> Anatomy:
     """Find the taps, or look up the `wanted` modules and tensors. The logits are always the last tap."""
     graph = network.model.graph
     data = data_values(graph)

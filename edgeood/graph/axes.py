@@ -5,9 +5,9 @@ from math import prod
 
 import onnx_ir as ir
 
+from edgeood.arrays import Shape
 from edgeood.graph.builder import constant_of, name_of
 from edgeood.graph.flow import CONVOLUTIONS, PRODUCTS, RESHAPING, data_operands, data_values
-from edgeood.graph.probe import Shape
 
 _CHANNELS_FIRST = CONVOLUTIONS | {"MaxPool", "AveragePool", "GlobalAveragePool", "BatchNormalization"}
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import onnx
 import onnx_ir as ir
 
+from edgeood.arrays import Shape
 from edgeood.graph.builder import BATCH, Builder, constant_of, name_of, prune, set_attributes
 from edgeood.graph.flow import RESHAPING, data_values
-from edgeood.graph.probe import Shape
 from edgeood.graph.squeezing import is_bare_squeeze
 
 

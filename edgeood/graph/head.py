@@ -7,16 +7,17 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir import Node, Value
 
-from edgeood.arrays import Array
+from edgeood.arrays import Array, Shape
 from edgeood.errors import EdgeoodError
 from edgeood.graph.builder import name_of
 from edgeood.graph.flow import LINEAR, RESHAPING, RETYPING, data_operands, data_values
-from edgeood.graph.probe import Probe, Shape, relative_difference
+from edgeood.graph.probe import Probe, relative_difference
 from edgeood.names import LOGITS
 
 _SQUASHING = frozenset({"Softmax", "LogSoftmax", "Sigmoid", "QLinearSoftmax"})
 _AVERAGING = frozenset({"GlobalAveragePool", "AveragePool", "ReduceMean", "QLinearGlobalAveragePool"})
 _ARITHMETIC = frozenset({"Add", "Sub", "Mul", "Div", "BatchNormalization", "QLinearAdd"})
+_HEAD_TOLERANCE = 0.02  # of the logits' range; float16 stays below it, and a further layer does not
 
 # A single logit x stands for the two logits (-x/2, x/2), whose softmax is its sigmoid.
 BINARY = np.array([-0.5, 0.5], np.float32)
@@ -104,7 +105,7 @@ def read_head(model: ir.Model, embedding: str, inputs: Array) -> Head | None:
     if weights.shape != (features.shape[1], logits.shape[1]):
         return None
     bias = (logits - features @ weights).mean(axis=0)
-    if relative_difference(features @ weights + bias, logits) > 0.02:
+    if relative_difference(features @ weights + bias, logits) > _HEAD_TOLERANCE:
         return None
     return Head(class_logits(weights).astype(np.float32), class_logits(bias).astype(np.float32))
 

@@ -2,17 +2,17 @@
 
 import hashlib
 import re
-import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import onnx_ir as ir
 
 from edgeood.errors import EdgeoodError, explained
+from edgeood.scratch import scratch_folder
 
-SINGLE_FILE_LIMIT = 2_000_000_000
+SINGLE_FILE_LIMIT = 2_000_000_000  # of weights; protobuf stops at 2 GiB, and the nodes need some room
 
 
 def load(path: Path) -> ir.Model:
@@ -25,6 +25,13 @@ def load(path: Path) -> ir.Model:
         raise EdgeoodError(f"{path} is not a whole ONNX model: parts of it are missing.\nCopy or export it again.")
     with explained(f"Cannot read the external weights of {path}", "They must be plain files in the model's folder."):
         return ir.external_data.load_to_model(model)
+
+
+def load_structure(path: Path) -> ir.Model | None:
+    """Without external weights. None if it is no ONNX file."""
+    with suppress(EdgeoodError), explained("not ONNX"):
+        return ir.load(path, format="protobuf") if path.is_file() else None
+    return None
 
 
 def weight_bytes(model: ir.Model) -> int:
@@ -40,7 +47,8 @@ def save(model: ir.Model, path: Path) -> None:
 
 def own_weight_files(path: Path) -> set[str]:
     """Names of the weight files that `save` wrote for the model at `path`."""
-    tensors = (value.const_value for value in ir.load(path).graph.initializers.values())
+    model = load_structure(path)
+    tensors = (value.const_value for value in model.graph.initializers.values()) if model else ()
     locations = {str(tensor.location) for tensor in tensors if isinstance(tensor, ir.ExternalTensor)}
     return {name for name in locations if re.fullmatch(r"\w+\.[0-9a-f]{8}\.data", name)}
 
@@ -48,8 +56,8 @@ def own_weight_files(path: Path) -> set[str]:
 @contextmanager
 def on_disk(model: ir.Model) -> Iterator[Path]:
     """The model as a temporary file, the one form that every runtime loads at any size."""
-    with tempfile.TemporaryDirectory(prefix="edgeood-", ignore_cleanup_errors=True) as folder:
-        path = Path(folder, "model.onnx")
+    with scratch_folder() as folder:
+        path = folder / "model.onnx"
         save(model, path)
         yield path
 

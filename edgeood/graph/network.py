@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
-from edgeood.arrays import Array
+from edgeood.arrays import Array, Shape
 from edgeood.errors import EdgeoodError, explained
 from edgeood.graph import probe
 from edgeood.graph.batch import declare_input, free_batch
@@ -19,7 +19,7 @@ from edgeood.graph.head import find_logits
 from edgeood.graph.opset import lower_opset, raise_opset
 from edgeood.graph.pooling import dequantised
 from edgeood.graph.portability import make_portable
-from edgeood.graph.probe import Probe, Shape, probe_inputs, relative_difference
+from edgeood.graph.probe import GraphRunError, Probe, probe_inputs, relative_difference
 from edgeood.graph.speed import speed_up
 from edgeood.graph.squeezing import is_bare_squeeze, name_squeezed_axes
 from edgeood.names import LOGITS, OUTPUTS
@@ -46,7 +46,7 @@ class Network:
         return REDUCED_TOLERANCE if self.reduced else TOLERANCE
 
 
-def tidy(model: ir.Model) -> ir.Model:
+def inline_and_strip(model: ir.Model) -> ir.Model:
     """Inline functions, make weights plain initializers, and drop notes such as the exporting machine's paths."""
     with explained("The model's graph is malformed", "Export it again."):
         ir.passes.Sequential(
@@ -72,10 +72,10 @@ def tidy(model: ir.Model) -> ir.Model:
     return model
 
 
-def prepare(
+def to_network(
     model: ir.Model, shape: Shape, *, logits: str | None, has_class_names: bool, modules: Mapping[str, str]
 ) -> Network:
-    """Rewrite a tidy model, and check on the way that its logits do not change."""
+    """Rewrite a model from `inline_and_strip`, and check on the way that its logits do not change."""
     declared = model.graph.inputs[0].shape
     fixed = declared[0] if declared and isinstance(declared[0], int) and declared[0] > 0 else None
     if fixed not in (None, 1) or not any(map(is_bare_squeeze, model.graph.all_nodes())):
@@ -98,7 +98,7 @@ def _rewrite(
     inputs = probe_inputs(shape, np.uint8 if source.dtype == ir.DataType.UINT8 else np.float32)
     filled = [np.repeat(row[None], batch, axis=0).astype(source.dtype.numpy()) for row in inputs]
 
-    with explained(_CANNOT_RUN, _CHECK_SIZE):
+    with explained(_CANNOT_RUN, _CHECK_SIZE, catching=GraphRunError):
         (shapes,) = probe.shapes(model, filled[:1])
         scores = name_of(find_logits(model.graph, shapes, batch, logits, trusted=has_class_names))
         original = Probe(model, [scores])
@@ -130,7 +130,7 @@ def _rewrite(
 def _keeps_logits(network: Network) -> bool:
     try:
         logits = Probe(network.model)(network.probe_inputs)[LOGITS]
-    except Exception:  # ONNX Runtime's errors share no other base class
+    except GraphRunError:
         return False
     same_shape = logits.shape == network.probe_logits.shape
     return same_shape and relative_difference(logits, network.probe_logits) <= network.tolerance

@@ -6,15 +6,16 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from edgeood.arrays import Array
+from edgeood.arrays import Array, Shape
 from edgeood.errors import explained
 from edgeood.graph import probe
 from edgeood.graph.builder import IR_VERSION, OPSET, Builder, constant_of, name_of, replace, set_attributes
-from edgeood.graph.probe import Probe, Shape
+from edgeood.graph.probe import GraphRunError, Probe
 from edgeood.graph.spelling import exact_gelu, is_later, spell_out
 
 # Their later versions changed meanings or types in ways that a schema's attribute list does not show.
 _CHANGED = frozenset({"GridSample", "DFT", "ScatterND", "ScatterElements"})
+_LARGEST_KEPT = 1024  # values of a constant that the converter sees; shapes and axes, which it reads, are far smaller
 _BYTES = (ir.DataType.INT8, ir.DataType.UINT8)
 
 
@@ -24,15 +25,17 @@ def raise_opset(model: ir.Model) -> ir.Model:
         return model
     aside = {}
     for value in list(model.graph.initializers.values()):
-        if (tensor := value.const_value) is not None and tensor.size > 1024:
+        if (tensor := value.const_value) is not None and tensor.size > _LARGEST_KEPT:
             aside[name_of(value)] = tensor
             value.dtype, value.shape = tensor.dtype, ir.Shape(tensor.shape.numpy())
             model.graph.initializers.pop(name_of(value))
             value.const_value = None
             model.graph.inputs.append(value)
     model.ir_version = max(model.ir_version, IR_VERSION)
+    proto = ir.to_proto(model)
     with explained(f"Cannot convert the model from opset {model.opset_imports['']}", "Export it at opset 17."):
-        converted = ir.from_proto(onnx.version_converter.convert_version(ir.to_proto(model), OPSET))
+        proto = onnx.version_converter.convert_version(proto, OPSET)
+    converted = ir.from_proto(proto)
     for value in list(converted.graph.inputs):
         if value.name in aside:
             converted.graph.inputs.remove(value)
@@ -66,7 +69,7 @@ def lower_opset(model: ir.Model, shapes: Mapping[str, Shape], sample: Array) -> 
 def _loads(model: ir.Model) -> bool:
     try:
         Probe(model)
-    except Exception:  # ONNX Runtime's errors share no other base class
+    except GraphRunError:
         return False
     return True
 

@@ -1,18 +1,22 @@
 """Running a graph on the CPU to learn its shapes and values, where static inference would give up."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from edgeood.arrays import Array
+from edgeood.arrays import Array, Shape
+from edgeood.errors import raise_if_exhausted
 from edgeood.graph import io
 from edgeood.graph.builder import Builder, name_of, prune
 from edgeood.graph.flow import data_values
 from edgeood.ort_library import onnxruntime
 
-Shape = tuple[int, ...]
+
+class GraphRunError(Exception):
+    """ONNX Runtime failed on a graph. That is the model's fault if the graph is the user's, and else ours."""
 
 
 class Probe:
@@ -32,13 +36,15 @@ class Probe:
         if not optimise:
             options.graph_optimization_level = onnxruntime().GraphOptimizationLevel.ORT_DISABLE_ALL
             options.add_session_config_entry("session.disable_prepacking", "1")
-        with io.on_disk(model) as path:
+        with io.on_disk(model) as path, _running():
             self._session = onnxruntime().InferenceSession(path, options, providers=["CPUExecutionProvider"])
         self._inputs = [name_of(value) for value in model.graph.inputs]
         self._outputs = [name_of(value) for value in model.graph.outputs]
 
     def __call__(self, *inputs: Array) -> dict[str, Any]:
-        results = self._session.run(None, dict(zip(self._inputs, inputs, strict=True)))
+        feeds = dict(zip(self._inputs, inputs, strict=True))
+        with _running():
+            results = self._session.run(None, feeds)
         return dict(zip(self._outputs, results, strict=True))
 
 
@@ -79,6 +85,15 @@ def relative_difference(actual: Array, expected: Array) -> float:
         return np.inf
     difference = np.abs(actual.astype(np.float64).ravel() - expected.ravel()).max()
     return float(difference / max(float(np.abs(expected).max()), 1e-30))
+
+
+@contextmanager
+def _running() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # ONNX Runtime's errors share no other base class
+        raise_if_exhausted(error)
+        raise GraphRunError(str(error)) from error
 
 
 def _is_sequence(value: ir.Value) -> bool:

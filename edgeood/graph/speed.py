@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import onnx_ir as ir
 
+from edgeood.arrays import Shape
 from edgeood.graph.builder import Builder, constant_of, replace
-from edgeood.graph.probe import Shape
 
 
 def speed_up(model: ir.Model, shapes: Mapping[str, Shape]) -> None:

@@ -9,10 +9,9 @@ import onnx_ir as ir
 from onnx_ir import Node, Value
 from onnx_ir.passes.common import LiftConstantsToInitializersPass
 
-from edgeood.arrays import Array
+from edgeood.arrays import Array, Shape
 from edgeood.graph import probe
 from edgeood.graph.builder import OPSET, Builder, name_of
-from edgeood.graph.probe import Shape
 
 FLOAT = ir.DataType.FLOAT
 

@@ -5,10 +5,9 @@ from collections.abc import Mapping
 import onnx_ir as ir
 from onnx_ir.passes.common import ShapeInferencePass
 
-from edgeood.arrays import Array
+from edgeood.arrays import Array, Shape
 from edgeood.graph import probe
 from edgeood.graph.builder import Builder, name_of
-from edgeood.graph.probe import Shape
 
 
 def is_bare_squeeze(node: ir.Node) -> bool:

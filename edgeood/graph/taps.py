@@ -8,10 +8,10 @@ from math import prod
 
 from onnx_ir import Value
 
+from edgeood.arrays import Shape
 from edgeood.graph.builder import name_of
 from edgeood.graph.flow import LINEAR, RETYPING, Segment, data_operands
 from edgeood.graph.head import is_vector
-from edgeood.graph.probe import Shape
 
 _ACTIVATIONS = RETYPING | {"Relu", "Clip", "LeakyRelu", "PRelu", "HardSwish", "Elu"}
 

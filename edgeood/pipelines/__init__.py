@@ -1,1 +1,1 @@
-"""The commands, as functions."""
+"""One file a command."""

@@ -1,37 +1,38 @@
 """`edgeood compare`."""
 
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import partial
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from edgeood.arrays import Array
-from edgeood.calibration.artifact import threshold_for
-from edgeood.calibration.extraction import Extracted, tapped
+from edgeood.calibration.deployed import DeployedNetwork, open_network
+from edgeood.calibration.extraction import Extracted
+from edgeood.calibration.fit import open_calibration_data
 from edgeood.calibration.labels import choose_labels
-from edgeood.calibration.threshold import cross_fit, require_enough, worst_unless_finite
+from edgeood.calibration.threshold import cross_fit, require_enough, threshold_for
 from edgeood.data.datasets import Dataset
-from edgeood.data.opening import open_data
-from edgeood.errors import EdgeoodError, NotApplicableError
+from edgeood.errors import EdgeoodError, NotApplicableError, require_choice
 from edgeood.evaluation import tables
 from edgeood.evaluation.metrics import CONVENTIONS, separation
+from edgeood.evaluation.overhead import estimate_overheads
+from edgeood.evaluation.report import Report, report_path
 from edgeood.evaluation.sets import ScoredSet, count_seen, open_sets, require_images
-from edgeood.evaluation.timing import interleave, ratio
-from edgeood.graph.probe import Probe
-from edgeood.options import GramOptions, StrPath, split_options
-from edgeood.pipelines.calibrate import FALSE_ALARM_RATE
-from edgeood.pipelines.preparation import Prepared, prepare
+from edgeood.options import StrPath, flag
 from edgeood.progress import log
-from edgeood.scores import METHODS, check_methods, make_score
+from edgeood.recipe import OPTIONS, Recipe, require_method_options
+from edgeood.request import Request
+from edgeood.results import CompareResult, MethodRanking, SetSeparation
+from edgeood.scores import METHODS
 from edgeood.scores.base import Score, Statistics
-from edgeood.scores.features import pooled_features
 from edgeood.scores.rows import Rows, StoredGraph
+from edgeood.scores.stored import StoredScore
+
+_TRACED_IMAGES = 1024  # of each set, for the report's trajectories
 
 
 @dataclass(frozen=True)
@@ -39,18 +40,13 @@ class Fitted:
     score: Score
     rows: Rows
     statistics: Statistics
-    graph: StoredGraph
+    stored: StoredScore
 
     @classmethod
-    def of(cls, score: Score, rows: Rows, digests: Array, rate: float = FALSE_ALARM_RATE) -> "Fitted":
+    def of(cls, score: Score, rows: Rows, digests: Array, rate: float) -> "Fitted":
         # Ranking needs no threshold, so only a method that combines held-out measures pays for the folds.
         statistics = cross_fit(score, rows, digests, rate)[0] if score.measures > 1 else score.fit(rows)
-        return cls(
-            score, rows, statistics, StoredGraph(lambda op: score.combine(op, score.emit(op, statistics), statistics))
-        )
-
-    def __call__(self, rows: Rows) -> Array:
-        return worst_unless_finite(np.concatenate([self.graph(block) for block in rows.blocks(self.score.block)])[:, 0])
+        return cls(score, rows, statistics, StoredScore(score, statistics))
 
 
 def compare(
@@ -58,74 +54,74 @@ def compare(
     data: Any,
     inside: Any,
     ood: Any,
+    request: Request,
     *,
-    methods: Sequence[str] | None = None,
-    report: StrPath | None = None,
-    **options: Any,
-) -> dict[str, Any]:
-    """Rank `methods` (all, by default) from one pass of the network over each set. `options` are those of `export`."""
-    model_options, settings, gram = split_options(options)
-    wanted, rate = list(dict.fromkeys(methods or METHODS)), settings.false_alarm_rate or FALSE_ALARM_RATE
-    check_methods(wanted, gram)
-    dataset, opened = open_data(data), open_sets(inside, ood)
-    prepared = prepare(model, dataset, model_options, settings)
-    scores, declined = _applicable(wanted, prepared, gram)
-    features = [*pooled_features(prepared.anatomy), *(each for score in scores.values() for each in score.own_features)]
-    extractor = prepared.extractor(settings)
+    methods: Sequence[str] | None,
+    report: StrPath | None,
+) -> CompareResult:
+    page, recipes = report_path(report), _recipes(list(dict.fromkeys(methods or METHODS)), request.recipe)
+    shared = next(iter(recipes.values()))  # they differ only in the method
+    dataset, opened = open_calibration_data(data, shared), open_sets(inside, ood, None)
+    network = open_network(model, dataset, shared, request)
+    scores, declined = _applicable(recipes, network)
+    extractor = network.extractor(list(scores.values()), request)
 
     with ExitStack() as stack:
-        known, *sets = (stack.enter_context(extractor.extract(each, features)) for _, each in [("", dataset), *opened])
+        known = stack.enter_context(extractor.extract(dataset))
         records = known.records[known.usable]
-        require_enough(len(records), rate, "usable")
-        seen = {}
-        for (name, _), each in zip(opened, sets, strict=True):
-            require_images(name, len(each.usable))
-            seen[name] = count_seen(name, each.records["digest"][each.usable], records["digest"])
+        require_enough(len(records), shared.false_alarm_rate, "usable")
+        extracted = [stack.enter_context(extractor.extract(each)) for _, each in opened]
+        sets = [_unscored(name, data, each) for (name, data), each in zip(opened, extracted, strict=True)]
+        seen = {each.name: count_seen(each.name, each.digests, records["digest"]) for each in sets}
 
         fitted, outcomes = {}, {}
         for method, score in scores.items():
             log.info("Fitting %s", method)
-            kind = score.default_labels if settings.labels == "auto" else settings.labels
-            labels, _ = choose_labels(dataset, records, prepared.source.classes, kind)
-            fitted[method] = Fitted.of(score, known.rows(labels), records["digest"], rate)
-            outcomes[method] = [fitted[method](each.rows()) for each in sets]
-        overheads = _overheads(prepared, fitted)
+            labels, _ = choose_labels(dataset, records, network.source.classes, score.labels_for(shared.labels))
+            fitted[method] = Fitted.of(score, known.rows(labels), records["digest"], shared.false_alarm_rate)
+            outcomes[method] = [fitted[method].stored.of_rows(each.rows()) for each in extracted]
+        overheads = estimate_overheads(network, {method: each.stored for method, each in fitted.items()}, known.rows())
         ranking = [
-            {
-                "method": method,
-                **_figures([name for name, _ in opened], outcomes[method]),
-                "overhead": overheads[method],
-                "added_bytes": fitted[method].graph.weight_bytes,
-            }
-            for method in fitted
+            _rank(each, sets, outcomes[each], overheads[each], fitted[each].stored.weight_bytes) for each in fitted
         ]
-        ranking.sort(key=lambda each: (-each["tnr_at_95_tpr"], -each["auroc"], each["overhead"]))
-        best = ranking[0]["method"]
-        result = {
-            "model": prepared.source.name,
-            "runtime": extractor.runtime,
-            "conventions": CONVENTIONS,
-            "methods": ranking,
-            "not_applicable": declined,
-            "also_in_calibration": {name: count for name, count in seen.items() if count},
-            "best": best,
-            "command": _export_command(model, data, best, options),
-        }
-        if report is not None:
-            threshold, _ = threshold_for(cross_fit(scores[best], fitted[best].rows, records["digest"], rate)[1], rate)
-            _write_report(
-                Path(report), result, prepared, fitted, list(zip(opened, sets, outcomes[best], strict=True)), threshold
-            )
+        ranking.sort(key=lambda each: (-each.tnr_at_95_tpr, -each.auroc, each.overhead))
+        best = ranking[0].method
+        result = CompareResult(
+            model=network.source.name,
+            runtime=extractor.runtime,
+            conventions=CONVENTIONS,
+            methods=ranking,
+            not_applicable=declined,
+            also_in_calibration={name: count for name, count in seen.items() if count},
+            best=best,
+            command=_export_command(model, data, best, request),
+        )
+        if page is not None:
+            _, held_out = cross_fit(scores[best], fitted[best].rows, records["digest"], shared.false_alarm_rate)
+            scored = [replace(each, scores=found) for each, found in zip(sets, outcomes[best], strict=True)]
+            threshold, _ = threshold_for(held_out, shared.false_alarm_rate)
+            _report(result, network, fitted, scored, extracted, threshold).write(page)
     return result
 
 
-def _applicable(
-    methods: list[str], prepared: Prepared, gram: GramOptions | None
-) -> tuple[dict[str, Score], dict[str, str]]:
-    scores, declined = {}, {}
+def _recipes(methods: Sequence[str], given: Mapping[str, Any]) -> dict[str, Recipe]:
     for method in methods:
+        require_choice("--methods", method, METHODS)
+    require_method_options([name for name in given if name not in OPTIONS], methods)
+    return {method: Recipe().with_options({"method": method, **_options_for(method, given)}) for method in methods}
+
+
+def _options_for(method: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Without those of other methods."""
+    known = {*OPTIONS, *METHODS[method].Parameters.options()}
+    return {name: value for name, value in given.items() if name in known}
+
+
+def _applicable(recipes: Mapping[str, Recipe], network: DeployedNetwork) -> tuple[dict[str, Score], dict[str, str]]:
+    scores, declined = {}, {}
+    for method, recipe in recipes.items():
         try:
-            scores[method] = make_score(method, prepared.anatomy, gram)
+            scores[method] = recipe.make_score(network.anatomy)
         except NotApplicableError as reason:
             declined[method] = str(reason)
     if not scores:
@@ -133,76 +129,70 @@ def _applicable(
     return scores, declined
 
 
-def _figures(names: list[str], scores: list[Array]) -> dict[str, Any]:
+def _unscored(name: str, data: Dataset, extracted: Extracted) -> ScoredSet:
+    usable = extracted.records[extracted.usable]
+    require_images(name, len(usable))
+    predicted, groups, digests = usable["predicted"], usable["group"], usable["digest"]
+    return ScoredSet(
+        name, data, extracted.usable, np.zeros(len(usable)), predicted, groups, digests, len(extracted.records)
+    )
+
+
+def _rank(method: str, sets: Sequence[ScoredSet], scores: Sequence[Array], overhead: float, size: int) -> MethodRanking:
     each_set = [separation(scores[0], other) for other in scores[1:]]
     means = {figure: float(np.mean([each[figure] for each in each_set])) for figure in each_set[0]}
-    return {**means, "ood": [{"name": name, **each} for name, each in zip(names[1:], each_set, strict=True)]}
+    named = [SetSeparation(**each, name=one.name) for one, each in zip(sets[1:], each_set, strict=True)]
+    return MethodRanking(**means, method=method, ood=named, overhead=overhead, added_bytes=size)
 
 
-def _overheads(prepared: Prepared, fitted: Mapping[str, Fitted]) -> dict[str, float]:
-    """The network is loaded once for each distinct set of taps, and not once for each method."""
-    image = prepared.source.network.probe_inputs[:1]
-    logits = next(iter(fitted.values())).score.logits
-    free = {logits, next(iter(fitted.values())).score.embedding}  # the network computes these anyway
-    taps = {method: frozenset(each.graph.features) - free for method, each in fitted.items()}
-    networks = {group: f"network {index}" for index, group in enumerate({frozenset(), *taps.values()})}
-    calls: dict[str, Callable[[], object]] = {
-        name: partial(Probe(tapped(prepared.model, [logits, *group])[0], optimise=True), image)
-        for group, name in networks.items()
-    }
-    calls |= {
-        method: partial(each.graph.probe, *map(each.rows[:1].read, each.graph.features))
-        for method, each in fitted.items()
-    }
-    times = interleave(calls, 1.5)
-    forward = times[networks[frozenset()]]
-    return {
-        method: max(ratio(times[networks[group]], forward)["median"], 1.0) + ratio(times[method], forward)["median"]
-        for method, group in taps.items()
-    }
-
-
-def _export_command(model: Any, data: Any, method: str, options: Mapping[str, Any]) -> str:
+def _export_command(model: Any, data: Any, method: str, request: Request) -> str:
     def word(value: Any, placeholder: str) -> str:
         return str(value) if isinstance(value, str | PathLike) else placeholder
 
-    words = ["edgeood", "export", word(model, "MODEL"), "--data", word(data, "DATA"), "-o", "out", "--method", method]
-    defaults = {"labels": "auto", "runtime": "auto", "cache": True, "separate_diagonal": False}
-    for name, value in options.items():
-        if value is None or value == defaults.get(name) or (method != "gram" and hasattr(GramOptions, name)):
+    words = ["edgeood", "export", word(model, "MODEL")]
+    are_paths = isinstance(data, list | tuple) and all(isinstance(each, str | PathLike) for each in data)
+    for each in data if are_paths else [data]:
+        words += ["--data", word(each, "DATA")]
+    words += ["-o", "out", "--method", method]
+    for name, value in (vars(request.model) | _options_for(method, request.recipe) | vars(request.runtime)).items():
+        if value is None or value is False or (name, value) == ("runtime", "auto"):
             continue
-        flag = f"--{name.replace('_', '-')}"
-        if isinstance(value, bool):
-            words.append(flag if value else f"--no-{name}")
+        if value is True:
+            words.append(flag(name))
         elif name in ("taps", "classes"):
-            words += [flag, ",".join(value) if name == "taps" else word(value, "FILE")]
+            words += [flag(name), ",".join(value) if name == "taps" else word(value, "FILE")]
         else:
-            words += [flag, *map(str, np.ravel(value))]
-    return shlex.join(words)
+            words += [flag(name), *map(str, value if isinstance(value, tuple) else [value])]
+    return shlex.join(words + ([] if request.cache else ["--no-cache"]))
 
 
-def _write_report(
-    path: Path,
-    result: Mapping[str, Any],
-    prepared: Prepared,
+def _report(
+    result: CompareResult,
+    network: DeployedNetwork,
     fitted: Mapping[str, Fitted],
-    outcomes: Sequence[tuple[tuple[str, Dataset], Extracted, Array]],
+    sets: Sequence[ScoredSet],
+    extracted: Sequence[Extracted],
     threshold: float,
-) -> None:
-    from edgeood.evaluation.report import Report
-
+) -> Report:
     notes = tables.comparison_notes(result)
-    sets = [ScoredSet(name, data, each.usable, scores, each.rows().labels) for (name, data), each, scores in outcomes]
-    layered = next((each["method"] for each in result["methods"] if fitted[each["method"]].score.layers), None)
+    layered = next((each.method for each in result.methods if fitted[each.method].score.layers), None)
     if layered is not None:
         score, statistics = fitted[layered].score, fitted[layered].statistics
         trace = StoredGraph(lambda op: score.trajectory(op, statistics))
-        blocks = (each.rows().sample(1024).blocks(score.block) for _, each, _ in outcomes)
+        blocks = (each.rows().sample(_TRACED_IMAGES).blocks(score.block) for each in extracted)
         sets = [
             replace(one, trajectories=np.concatenate([*map(trace, rows)]))
             for one, rows in zip(sets, blocks, strict=True)
         ]
         notes.append(f"The trajectories are those of {layered}.")
-    layers, source = fitted[layered].score.layers if layered else (), prepared.source
-    title, table = f"Methods on {source.name}", tables.comparison_table(result)
-    Report(title, table, notes, sets, result["best"], threshold, layers, source.input, source.classes.names).write(path)
+    return Report(
+        title=f"Methods on {network.source.name}",
+        table=tables.comparison_table(result),
+        notes=notes,
+        sets=sets,
+        method=result.best,
+        threshold=threshold,
+        layers=fitted[layered].score.layers if layered else (),
+        spec=network.source.input,
+        class_names=network.source.classes.names,
+    )

@@ -6,15 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, TypeVar
 
+from edgeood.checksums import check_seal
 from edgeood.errors import EdgeoodError, NotInstalledError, require_choice
 from edgeood.names import ENGINE_FILE, RUNTIMES
 from edgeood.progress import log
 from edgeood.runtime import cuda
 from edgeood.runtime import tensorrt_library as library
 from edgeood.runtime.base import Runtime, require_tensorrt_form
+from edgeood.runtime.description import Description
 from edgeood.runtime.engine import EngineRuntime
 from edgeood.runtime.engine_record import EngineRecord, rebuild_advice
-from edgeood.runtime.metadata import Description
 from edgeood.runtime.ort import CudaRuntime, OrtRuntime, require_cuda_provider
 
 if TYPE_CHECKING:  # predicting does without onnx
@@ -47,6 +48,7 @@ class Cpu(Backend):
         pass
 
     def open_bundle(self, graph: Path) -> tuple[Runtime, Description]:
+        check_seal(graph)
         session = self._session(graph)
         return session, Description.from_metadata(session.metadata, graph)
 

@@ -9,13 +9,12 @@ import onnx_ir as ir
 from edgeood.errors import EdgeoodError
 from edgeood.graph import io
 from edgeood.graph.builder import Builder, prune
-from edgeood.graph.engine_form import engine_form, with_types
 from edgeood.graph.opset import expand_layer_norms
+from edgeood.names import MAX_BATCH
+from edgeood.precision.engine_form import engine_form, with_types
 from edgeood.runtime import cuda
 from edgeood.runtime import tensorrt_library as library
 from edgeood.runtime.weak_typing import follow_graph_types
-
-MAX_BATCH = 32
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,12 @@ import shlex
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from edgeood.errors import EdgeoodError, explained
-from edgeood.files import sha256
+from edgeood.checksums import sha256
+from edgeood.errors import EdgeoodError
 from edgeood.names import ENGINE_FILE, ENGINE_RECORD_FILE
 from edgeood.progress import log
+from edgeood.records import RecordReader
 from edgeood.runtime import cuda
-from edgeood.runtime.metadata import require_known_version
 
 VERSION = 2
 
@@ -35,11 +35,8 @@ class EngineRecord:
         path, engine = graph.with_name(ENGINE_RECORD_FILE), graph.with_name(ENGINE_FILE)
         if not (path.is_file() and engine.is_file()):
             raise EdgeoodError(f"{graph.parent} has no engine that edgeood built.\n{rebuild_advice(graph)}")
-        with explained(f"{path} is damaged", rebuild_advice(graph)):
-            fields = json.loads(path.read_bytes())
-            require_known_version(path, fields.pop("version"), VERSION)
-            hardware = fields.pop("hardware", None)
-            record = cls(**fields, hardware=hardware and cuda.Hardware(**hardware))
+        stored = RecordReader(path.read_bytes(), path, VERSION, f"{path} is damaged", rebuild_advice(graph))
+        record = stored.convert(stored.fields, cls)
         if record.graph_sha256 != sha256(graph):
             raise EdgeoodError(f"{engine} is stale: it was built from an earlier graph.\n{rebuild_advice(graph)}")
         if record.engine_sha256 != sha256(engine):

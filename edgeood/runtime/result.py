@@ -1,13 +1,28 @@
 """What a detector returns."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from itertools import accumulate
+from typing import Any, overload
 
 import numpy as np
 
 from edgeood import names
 from edgeood.arrays import Array
+
+
+@dataclass
+class _Columns:
+    path: str | None
+    label: str | None
+    class_index: int
+    confidence: float
+    ood_score: float
+    is_ood: bool
+
+
+_COLUMNS = tuple(_Columns.__dataclass_fields__)
 
 
 class Result:
@@ -68,17 +83,50 @@ class Result:
     def path(self) -> Any:
         return self._shaped(list(self._paths or [None] * len(self)))
 
+    @classmethod
+    def joined(cls, parts: Sequence["Result"]) -> "Result":
+        if len(parts) == 1:
+            return parts[0]
+        outputs = {
+            name: np.concatenate([np.atleast_1d(each.outputs[name]) for each in parts]) for name in parts[0].outputs
+        }
+        starts = accumulate(map(len, parts), initial=0)
+        errors = {
+            start + row: why for start, each in zip(starts, parts, strict=False) for row, why in each.errors.items()
+        }
+        return cls(outputs, parts[0]._class_names, [path for each in parts for path in each.path], errors)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The columns of a table, or for one image its row."""
+        columns = [*_COLUMNS, names.P_VALUE] if names.P_VALUE in self.outputs else _COLUMNS
+        return {name: getattr(self, name) for name in columns}
+
     def __len__(self) -> int:
         return len(self.outputs[names.LOGITS])
 
-    def __getitem__(self, index: int) -> "Result":
-        index = range(len(self))[index]
-        outputs = {name: np.atleast_1d(array)[index : index + 1] for name, array in self.outputs.items()}
-        errors = {0: self.errors[index]} if index in self.errors else None
-        return Result(outputs, self._class_names, self._paths and [self._paths[index]], errors, single=True)
+    @overload
+    def __getitem__(self, index: str) -> Any: ...
+
+    @overload
+    def __getitem__(self, index: int | slice | Sequence[int] | Array) -> "Result": ...
+
+    def __getitem__(self, index: Any) -> Any:
+        """One image by its position, several by a slice, a mask or positions, or an attribute by its name."""
+        if isinstance(index, str):
+            if index not in (*_COLUMNS, *names.OUTPUTS):
+                raise KeyError(index)
+            return getattr(self, index)
+        is_one = isinstance(index, int | np.integer) and not isinstance(index, bool)
+        rows = [range(len(self))[index]] if is_one else np.arange(len(self))[index].ravel().tolist()
+        # A network's own further outputs need not have a row an image.
+        outputs = {name: each[rows] if each.shape[:1] == (len(self),) else each for name, each in self.outputs.items()}
+        errors = {place: self.errors[row] for place, row in enumerate(rows) if row in self.errors}
+        paths = self._paths and [self._paths[row] for row in rows]
+        return Result(outputs, self._class_names, paths, errors, single=is_one)
 
     def __iter__(self) -> Iterator["Result"]:
-        return (self[index] for index in range(len(self)))
+        rows = (self[index] for index in range(len(self)))
+        return (_Row(row.outputs, row._class_names, row._paths, row.errors, single=True) for row in rows)
 
     def __repr__(self) -> str:
         if self._single:
@@ -99,3 +147,10 @@ class Result:
         if not self._single:
             return values
         return values[0].item() if isinstance(values[0], np.generic) else values[0]
+
+
+class _Row(Result):
+    """What iterating gives. pandas makes a table of dataclasses, so long as they cannot be iterated themselves."""
+
+    __dataclass_fields__ = _Columns.__dataclass_fields__
+    __iter__ = None  # type: ignore[assignment]

@@ -1,8 +1,5 @@
 """One file a method. Each says what it takes from the network, how it fits, and which nodes it emits."""
 
-from edgeood.errors import EdgeoodError, require_choice
-from edgeood.graph.anatomy import Anatomy
-from edgeood.options import GramOptions
 from edgeood.scores.base import Score
 from edgeood.scores.blend import Blend
 from edgeood.scores.clipped_projection import ClippedProjection
@@ -50,13 +47,6 @@ METHODS: dict[str, type[Score]] = {
 }
 
 
-def check_methods(methods: list[str], gram: GramOptions | None) -> None:
-    for method in methods:
-        require_choice("--method", method, METHODS)
-    if gram is not None and "gram" not in methods:
-        raise EdgeoodError("The Gram options have no effect on this method. Leave them out, or choose gram.")
-
-
-def make_score(method: str, anatomy: Anatomy, gram: GramOptions | None = None) -> Score:
-    require_choice("--method", method, METHODS)
-    return Gram(anatomy, gram) if method == "gram" else METHODS[method](anatomy)
+def owners_of(option: str) -> list[str]:
+    """The methods that have this option."""
+    return [name for name, method in METHODS.items() if option in method.Parameters.options()]

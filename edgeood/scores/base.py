@@ -2,12 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Any, ClassVar
 
 from onnx_ir import Value
 
 from edgeood.arrays import Array
 from edgeood.graph.anatomy import Anatomy
+from edgeood.graph.head import Head
 from edgeood.scores.features import Feature, ScoreBuilder, pooled
+from edgeood.scores.parameters import Parameters
 from edgeood.scores.rows import BLOCK, Rows
 
 Statistics = dict[str, Array]
@@ -16,14 +19,23 @@ Statistics = dict[str, Array]
 class Score(ABC):
     """Its maths is written once, as nodes. Calibration runs those same nodes on stored features."""
 
+    Parameters: ClassVar[type[Any]] = Parameters
     default_labels = "auto"
     block = BLOCK  # rows that its nodes can take at once in modest memory
+    needs_head = False  # whether it reads the weights of the last linear layer
     measures = 1  # columns that `emit` gives; `combine` makes several into one
 
-    def __init__(self, anatomy: Anatomy) -> None:
+    def __init__(self, anatomy: Anatomy, chosen: Any = None) -> None:
+        """`chosen` is an instance of its `Parameters`. None takes the defaults."""
         self.anatomy = anatomy
+        self.parameters = chosen or self.Parameters()
         self.embedding = pooled(anatomy.embedding)
         self.logits = pooled(anatomy.logits)
+
+    @property
+    def head(self) -> Head:
+        assert self.anatomy.head is not None
+        return self.anatomy.head
 
     @property
     def own_features(self) -> Sequence[Feature]:
@@ -34,6 +46,9 @@ class Score(ABC):
     def layers(self) -> Sequence[str]:
         """Names for the columns of `trajectory`; none if the method has no such thing."""
         return ()
+
+    def labels_for(self, asked: str) -> str:
+        return self.default_labels if asked == "auto" else asked
 
     def fit(self, rows: Rows) -> Statistics:
         return {}

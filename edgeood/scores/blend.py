@@ -4,6 +4,7 @@ Its constants were chosen on the models that docs/benchmarks.md lists as used fo
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from onnx_ir import Value
@@ -15,18 +16,24 @@ from edgeood.scores.features import ScoreBuilder, pooled
 from edgeood.scores.fitting import TINY, Read, class_means, mean, normalised, raw, unit
 from edgeood.scores.gaussians import fit_gaussians, nearest_squared
 from edgeood.scores.nodes import ClassWeights, length, unit_length
+from edgeood.scores.parameters import Parameters
 from edgeood.scores.rows import Rows
 
 PRIOR_IMAGES = 8  # how many images the classifier's own weights count for in a prototype
 FULL_SUPPORT = 4  # images from which a class is trusted in full
-LEAST_AGREEMENT = 1e-4
-TOKEN_SHRINKAGE = 0.3
-LEVEL = 0.5  # standard deviations above its mean, below which a channel falls short
+TOKEN_SHRINKAGE = 0.3  # tuned; a token has more dimensions than most data sets can fill
 
 # Rows are agreement, confidence, shortfall and distance, each standardised. The score is the largest column.
 RECIPES = np.array([[1.0, 1.0, 0.0], [0.0, 1.0, 0.0], [0.0, 1.5, 0.0], [0.0, 0.0, 1.0]])
 RECIPE_WEIGHTS = np.array([0.8, 1.0, 0.5])
 SUSPICIOUS_WHEN = np.array([-1.0, -1.0, 1.0, 1.0])  # low, low, high, high
+
+
+@dataclass(frozen=True)
+class BlendParameters(Parameters):
+    least_agreement: float = 1e-4  # keeps its logarithm finite
+    level: float = 0.5  # standard deviations above its mean, below which a channel falls short
+    likeliest: int = 16  # classes that the agreement covers; the rest of a softmax weighs next to nothing
 
 
 class Blend(Score):
@@ -41,10 +48,11 @@ class Blend(Score):
     - Distance D, the same in both directions, finds inputs that are scaled far up.
     """
 
+    Parameters = BlendParameters
     measures = 4
 
-    def __init__(self, anatomy: Anatomy) -> None:
-        super().__init__(anatomy)
+    def __init__(self, anatomy: Anatomy, chosen: BlendParameters | None = None) -> None:
+        super().__init__(anatomy, chosen)
         self._body = [tap for tap in anatomy.hidden if tap.tensor != anatomy.embedding.tensor] or [anatomy.embedding]
         # Early taps are the dearest to pool, and they added more noise than evidence.
         self._first_used = 0 if anatomy.user_chose_taps else len(self._body) // 2
@@ -76,7 +84,8 @@ class Blend(Score):
             token = op.Div(unit_length(op, op.take(self._token)), statistics["token spread"])
             shortfall = op.Log(op.Max(nearest_squared(op, token, statistics, "token"), TINY))
         agreement, confidence = self._agreement_and_confidence(op, statistics)
-        return op.join([op.Log(op.Max(agreement, LEAST_AGREEMENT)), confidence, shortfall, op.ReduceL2(gaps, axes=[1])])
+        log_agreement = op.Log(op.Max(agreement, self.parameters.least_agreement))
+        return op.join([log_agreement, confidence, shortfall, op.ReduceL2(gaps, axes=[1])])
 
     def fit_combination(self, measures: Array) -> Statistics:
         suspicion = measures.astype(np.float64) * SUSPICIOUS_WHEN
@@ -109,7 +118,7 @@ class Blend(Score):
     def _agreement_and_confidence(self, op: ScoreBuilder, statistics: Statistics) -> list[Value]:
         embedding, support = op.take(self.embedding), statistics["support"]
         probabilities = op.Softmax(op.take(self.logits), axis=1)
-        weights = ClassWeights(op, probabilities, np.flatnonzero(support), len(support), exact=False)
+        weights = ClassWeights(op, probabilities, np.flatnonzero(support), len(support), self.parameters.likeliest)
         agreement = op.Div(weights.project(embedding, statistics["prototypes"]), length(op, embedding))
         largest, predicted = weights.likeliest or op.top(probabilities, 1)
         supported = largest if support.min() == 1 else op.Mul(largest, op.Gather(support, predicted))
@@ -121,7 +130,7 @@ class Blend(Score):
         weight = np.repeat([1 / np.sqrt(width * len(widths)) for width in widths], widths)
         means, spreads = (np.hstack([statistics[f"{i} {kind}"] for i in indices]) for kind in ("mean", "spread"))
         joined = op.join([op.take(pooled(self._body[index])) for index in indices])
-        return op.Mul(op.Sub(means + LEVEL * spreads, joined), weight / spreads)
+        return op.Mul(op.Sub(means + self.parameters.level * spreads, joined), weight / spreads)
 
 
 def _support(counts: Array) -> Array:

@@ -2,7 +2,6 @@
 
 from onnx_ir import Value
 
-from edgeood.graph.anatomy import Anatomy
 from edgeood.scores.base import Statistics
 from edgeood.scores.features import ScoreBuilder
 from edgeood.scores.fitting import percentile
@@ -18,9 +17,7 @@ class ClippedProjection(Projection):
     The paper finds that clipping helps convolutional networks and hurts transformers.
     """
 
-    def __init__(self, anatomy: Anatomy) -> None:
-        super().__init__(anatomy)
-        self.head = anatomy.require_head("clipped-projection")
+    needs_head = True
 
     def fit(self, rows: Rows) -> Statistics:
         return self.fit_prototypes(rows, {"ceiling": percentile(rows, self.embedding, CLIPPED_ABOVE)})

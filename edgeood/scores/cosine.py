@@ -1,11 +1,19 @@
 """The trajectory of directions."""
 
+from dataclasses import dataclass
+
 from onnx_ir import Value
 
 from edgeood.scores.base import Statistics
 from edgeood.scores.features import ScoreBuilder
 from edgeood.scores.nodes import unit_length
+from edgeood.scores.parameters import Parameters
 from edgeood.scores.projection import Projection
+
+
+@dataclass(frozen=True)
+class CosineParameters(Parameters):
+    likeliest: int = 16  # classes; the rest of a softmax weighs next to nothing
 
 
 class Cosine(Projection):
@@ -14,7 +22,11 @@ class Cosine(Projection):
     It beats `projection` with few classes, and loses to it with many thin ones.
     """
 
-    exact = False
+    Parameters = CosineParameters
+
+    @property
+    def likeliest(self) -> int | None:
+        return int(self.parameters.likeliest)
 
     def vectors(self, op: ScoreBuilder, statistics: Statistics) -> tuple[list[Value], Value]:
         vectors, logits = super().vectors(op, statistics)

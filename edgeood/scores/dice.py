@@ -3,7 +3,6 @@
 import numpy as np
 from onnx_ir import Value
 
-from edgeood.graph.anatomy import Anatomy
 from edgeood.graph.head import Head
 from edgeood.scores.base import Score, Statistics
 from edgeood.scores.features import ScoreBuilder
@@ -11,15 +10,13 @@ from edgeood.scores.fitting import mean, raw
 from edgeood.scores.nodes import apply_head, negative_energy
 from edgeood.scores.rows import Rows
 
-SPARSITY = 0.7
+SPARSITY = 0.7  # the paper's, for ImageNet
 
 
 class Dice(Score):
     """The energy of a head that keeps only the 30% of weights that contribute most on average."""
 
-    def __init__(self, anatomy: Anatomy) -> None:
-        super().__init__(anatomy)
-        self.head = anatomy.require_head("dice")
+    needs_head = True
 
     def fit(self, rows: Rows) -> Statistics:
         contribution = mean(rows, raw(self.embedding))[:, None] * self.head.weights

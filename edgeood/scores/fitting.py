@@ -9,7 +9,7 @@ from edgeood.arrays import Array
 from edgeood.scores.features import Feature
 from edgeood.scores.rows import Rows
 
-TINY = 1e-30
+TINY = 1e-30  # stands in for zero under a division or a logarithm
 
 Read = Callable[[Rows], Array]
 

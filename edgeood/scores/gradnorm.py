@@ -2,7 +2,6 @@
 
 from onnx_ir import Value
 
-from edgeood.graph.anatomy import Anatomy
 from edgeood.scores.base import Score, Statistics
 from edgeood.scores.features import ScoreBuilder
 
@@ -10,9 +9,7 @@ from edgeood.scores.features import ScoreBuilder
 class GradNorm(Score):
     """-‖z‖₁ ‖C softmax - 1‖₁: the L1 norm of the gradient of Σ_y -log softmax_y by the last layer's weights."""
 
-    def __init__(self, anatomy: Anatomy) -> None:
-        super().__init__(anatomy)
-        anatomy.require_head("gradnorm")
+    needs_head = True
 
     def emit(self, op: ScoreBuilder, statistics: Statistics) -> Value:
         excess = op.Sub(op.Mul(op.Softmax(op.take(self.logits), axis=1), float(self.logits.width)), 1.0)

@@ -1,7 +1,6 @@
 """Gram deviations (Sastry and Oore, 2020), with the options and quantile bounds of the scio library."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
@@ -9,20 +8,18 @@ from onnx_ir import Value
 
 from edgeood.arrays import Array
 from edgeood.graph.anatomy import Anatomy
-from edgeood.options import GramOptions
 from edgeood.scores.base import Score, Statistics
 from edgeood.scores.features import Feature, ScoreBuilder
 from edgeood.scores.fitting import TINY, mean
 from edgeood.scores.gram_numbers import GramNumbers
+from edgeood.scores.gram_parameters import GramParameters
 from edgeood.scores.nodes import row_of_class
 from edgeood.scores.rows import LABEL, Rows
 
 FEWEST_IMAGES = 5  # for a class to have bounds of its own
 MOST_IMAGES = 4096  # that one class's quantiles are taken from
 UNSEEN = 4.0  # usual deviations that each layer adds for a class with no image
-DEAD = 1e-6  # a bound below this share of the usual number counts as zero
-CEILING = 1e9  # on √G against its usual size; far enough to be flagged, near enough to stay finite
-FAR_FROM_EVERY_CLASS = 1000.0  # times the usual deviation
+_VALUES_AT_ONCE = 2**20  # of a block of rows, or of the columns being sorted; it bounds memory
 
 
 class Gram(Score):
@@ -35,18 +32,19 @@ class Gram(Score):
     - `diff` and `ratio` cannot see an input that is far from all classes alike, so such an input keeps its raw score.
     """
 
+    Parameters = GramParameters
     default_labels = "pred"
 
-    def __init__(self, anatomy: Anatomy, options: GramOptions | None = None) -> None:
-        super().__init__(anatomy)
-        self.options = options or GramOptions()
-        self.numbers = [GramNumbers(tap, self.options) for tap in anatomy.taps]
-        stored = replace(self.options, cut_off=GramOptions.cut_off, mode="raw")  # these two act after the store
+    def __init__(self, anatomy: Anatomy, chosen: GramParameters | None = None) -> None:
+        super().__init__(anatomy, chosen)
+        self.numbers = [GramNumbers(tap, self.parameters) for tap in anatomy.taps]
         self._features = [
-            Feature(f"gram {each.tap.tensor} {stored}", each.groups * each.channels, each.emit) for each in self.numbers
+            Feature(f"gram {each.tap.tensor} {self.parameters.of_numbers}", each.groups * each.channels, each.emit)
+            for each in self.numbers
         ]
-        rivals = 1 if self.options.mode == "raw" else anatomy.classes
-        self.block = int(np.clip(2**20 // (rivals * sum(each.width for each in self._features)), 1, self.block))
+        rivals = 1 if self.parameters.mode == "raw" else anatomy.classes
+        values_a_row = rivals * sum(each.width for each in self._features)
+        self.block = int(np.clip(_VALUES_AT_ONCE // values_a_row, 1, self.block))
 
     @property
     def own_features(self) -> Sequence[Feature]:
@@ -77,14 +75,16 @@ class Gram(Score):
 
     def emit(self, op: ScoreBuilder, statistics: Statistics) -> Value:
         own = op.ReduceSum(self.trajectory(op, statistics), axes=[1])
-        if self.options.mode == "raw":
+        if self.parameters.mode == "raw":
             return own
         per_row = op.MatMul(self._deviations(op, statistics, None), 1 / statistics["expected"])
         per_class = op.Add(op.Gather(per_row, statistics["rows"], axis=1), statistics["unseen"] * len(self.numbers))
         is_own = op.Equal(self._predicted(op), np.arange(self.anatomy.classes))
         rival = op.ReduceMin(op.Where(is_own, np.finfo(np.float32).max, per_class), axes=[1])
-        relative = op.Sub(own, rival) if self.options.mode == "diff" else op.Div(own, op.Max(rival, DEAD))
-        return op.Where(op.Less(own, FAR_FROM_EVERY_CLASS * len(self.numbers)), relative, own)
+        relative = (
+            op.Sub(own, rival) if self.parameters.mode == "diff" else op.Div(own, op.Max(rival, self.parameters.dead))
+        )
+        return op.Where(op.Less(own, self.parameters.far_from_every_class * len(self.numbers)), relative, own)
 
     def trajectory(self, op: ScoreBuilder, statistics: Statistics) -> Value:
         predicted = self._predicted(op)
@@ -98,14 +98,14 @@ class Gram(Score):
         """[N, 1, layers] from the given row of the bounds, or [N, rows, layers] from each."""
         layers = []
         for index, feature in enumerate(self._features):
-            root = op.Min(op.Div(op.take(feature), statistics[f"{index} unit"]), CEILING)
+            root = op.Min(op.Div(op.take(feature), statistics[f"{index} unit"]), self.parameters.ceiling)
             x = op.Unsqueeze(op.Mul(root, root), axes=[1])
             low, high = (op.constant(statistics[f"{index} {side}"]) for side in ("low", "high"))
             if rows is not None:
                 low, high = op.Gather(low, rows), op.Gather(high, rows)
             below, above = (
                 # Adding 1 to a dead bound makes it the usual number, and costs less than a Where.
-                op.Div(op.Relu(gap), op.Add(bound, op.float32(op.Less(bound, DEAD))))
+                op.Div(op.Relu(gap), op.Add(bound, op.float32(op.Less(bound, self.parameters.dead))))
                 for gap, bound in ((op.Sub(low, x), low), (op.Sub(x, high), high))
             )
             layers.append(op.ReduceSum(op.Add(below, above), axes=[2]))
@@ -113,8 +113,8 @@ class Gram(Score):
 
     def _bounds(self, rows: Rows, feature: Feature, unit: Array) -> Array:
         """The two quantiles of G in units of its usual size, a few columns at a time."""
-        step = 2**19 // len(rows)
-        place = np.array([self.options.cut_off, 1 - self.options.cut_off]) * (len(rows) - 1)
+        step = _VALUES_AT_ONCE // (2 * len(rows))  # sorting makes a copy
+        place = np.array([self.parameters.cut_off, 1 - self.parameters.cut_off]) * (len(rows) - 1)
         share = (place % 1)[:, None]
         parts = []
         for columns in (slice(first, first + step) for first in range(0, feature.width, step)):
@@ -131,7 +131,7 @@ class Gram(Score):
             return op.Flatten(self._deviations(op, statistics, op.Gather(statistics["rows"], labels)))
 
         expected = sum(block.sum(axis=0, dtype=np.float64) for block in rows.run(emit, self.block)) / len(rows)
-        return np.asarray(np.where(expected > DEAD, expected, 1.0))
+        return np.asarray(np.where(expected > self.parameters.dead, expected, 1.0))
 
 
 def _usual_size(rows: Rows, feature: Feature, numbers: GramNumbers) -> Array:

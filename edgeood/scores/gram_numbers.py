@@ -14,16 +14,16 @@ from onnx_ir import Value
 from edgeood.graph.builder import Builder
 from edgeood.graph.pooling import activations
 from edgeood.graph.taps import Tap
-from edgeood.options import GramOptions
+from edgeood.scores.gram_parameters import GramParameters
 
 _BLOCK = 128  # rows of a Gram matrix made at once
-_SMALLEST_SCALE = 1e-36
+_SMALLEST_SCALE = 1e-36  # still a normal float32, so that a blank tap can be divided by it
 
 
 @dataclass(frozen=True)
 class GramNumbers:
     tap: Tap
-    options: GramOptions
+    options: GramParameters
 
     @property
     def channels(self) -> int:

@@ -8,8 +8,6 @@ from edgeood.graph.builder import Builder
 from edgeood.graph.head import Head
 from edgeood.scores.fitting import TINY
 
-LIKELIEST = 16
-
 
 def length(op: Builder, vectors: Value) -> Value:
     """Never zero, so that it can divide."""
@@ -33,18 +31,18 @@ def apply_head(op: Builder, embedding: Value, head: Head) -> Value:
 class ClassWeights:
     """Σ_y softmax_y ⟨z, table_y⟩, for tables that have a row for each of `classes` and count others as zero.
 
-    With many classes that product is bound by memory at batch 1, so unless `exact` it covers only the 16 likeliest.
+    With many classes that product is bound by memory at batch 1, so it may cover only the `likeliest` few.
     """
 
-    def __init__(self, op: Builder, probabilities: Value, classes: Array, count: int, *, exact: bool) -> None:
+    def __init__(self, op: Builder, probabilities: Value, classes: Array, count: int, likeliest: int | None) -> None:
         self._op = op
         self._padded = len(classes) < count
         self._rows: Value | None = None
         self.likeliest: tuple[Value, Value] | None = None
-        if exact or len(classes) <= LIKELIEST:
+        if likeliest is None or len(classes) <= likeliest:
             self._weights = op.Gather(probabilities, classes, axis=1) if self._padded else probabilities
             return
-        self._weights, self._rows = self.likeliest = op.top(probabilities, LIKELIEST)
+        self._weights, self._rows = self.likeliest = op.top(probabilities, likeliest)
         if self._padded:
             self._rows = op.Gather(row_of_class(classes, count), self._rows)
 

@@ -20,7 +20,10 @@ class Projection(TrajectoryScore):
     It takes strong activations for familiar ones, so an input that is scaled far up looks normal.
     """
 
-    exact = True
+    @property
+    def likeliest(self) -> int | None:
+        """How many classes the sum covers, if not all."""
+        return None
 
     def vectors(self, op: ScoreBuilder, statistics: Statistics) -> tuple[list[Value], Value]:
         """Each tap's z, and the logits that weight the classes."""
@@ -48,7 +51,7 @@ class Projection(TrajectoryScore):
     def _weighted(self, op: ScoreBuilder, statistics: Statistics) -> tuple[list[Value], ClassWeights]:
         vectors, logits = self.vectors(op, statistics)
         probabilities = op.Softmax(logits, axis=1)
-        return vectors, ClassWeights(op, probabilities, statistics["classes"], self.logits.width, exact=self.exact)
+        return vectors, ClassWeights(op, probabilities, statistics["classes"], self.logits.width, self.likeliest)
 
     def _per_tap(self, joined: Array) -> list[Array]:
         return np.split(joined, np.cumsum([tap.width for tap in self.taps[:-1]], dtype=int), axis=1)

@@ -2,22 +2,19 @@
 
 from onnx_ir import Value
 
-from edgeood.graph.anatomy import Anatomy
 from edgeood.scores.base import Score, Statistics
 from edgeood.scores.features import ScoreBuilder
 from edgeood.scores.fitting import percentile
 from edgeood.scores.nodes import apply_head, negative_energy
 from edgeood.scores.rows import Rows
 
-CLIPPED_ABOVE = 0.9
+CLIPPED_ABOVE = 0.9  # the paper's quantile
 
 
 class React(Score):
     """The energy after clipping the embedding at the 90th percentile of its values. It fails on some weights."""
 
-    def __init__(self, anatomy: Anatomy) -> None:
-        super().__init__(anatomy)
-        self.head = anatomy.require_head("react")
+    needs_head = True
 
     def fit(self, rows: Rows) -> Statistics:
         return {"ceiling": percentile(rows, self.embedding, CLIPPED_ABOVE)}

@@ -13,7 +13,7 @@ from edgeood.graph.builder import Builder
 from edgeood.graph.probe import Probe
 from edgeood.scores.features import Feature, ScoreBuilder
 
-BLOCK = 128
+BLOCK = 128  # rows read at once; enough for fast products, in a few megabytes
 LABEL = Feature("label", 1, lambda op: op.constant(0.0))  # known at calibration only, and never stored
 
 

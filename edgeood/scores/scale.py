@@ -1,14 +1,19 @@
 """SCALE (Xu et al., 2024)."""
 
+from dataclasses import dataclass
+
 from onnx_ir import Value
 
-from edgeood.graph.anatomy import Anatomy
 from edgeood.scores.base import Score, Statistics
 from edgeood.scores.features import ScoreBuilder
 from edgeood.scores.fitting import TINY
 from edgeood.scores.nodes import apply_head, negative_energy
+from edgeood.scores.parameters import Parameters
 
-PERCENTILE = 0.85
+
+@dataclass(frozen=True)
+class ScaleParameters(Parameters):
+    percentile: float = 0.85  # the paper's
 
 
 class Scale(Score):
@@ -17,12 +22,12 @@ class Scale(Score):
     It was designed for non-negative embeddings, and can fall to chance on others.
     """
 
-    def __init__(self, anatomy: Anatomy) -> None:
-        super().__init__(anatomy)
-        self.head = anatomy.require_head("scale")
+    Parameters = ScaleParameters
+    needs_head = True
 
     def emit(self, op: ScoreBuilder, statistics: Statistics) -> Value:
         embedding = op.take(self.embedding)
-        strongest, _ = op.top(embedding, max(1, self.embedding.width - round(self.embedding.width * PERCENTILE)))
+        weaker = round(self.embedding.width * self.parameters.percentile)
+        strongest, _ = op.top(embedding, max(1, self.embedding.width - weaker))
         ratio = op.Div(op.ReduceSum(embedding, axes=[1]), op.Max(op.ReduceSum(strongest, axes=[1]), TINY))
         return negative_energy(op, apply_head(op, op.Mul(embedding, op.Exp(ratio)), self.head))

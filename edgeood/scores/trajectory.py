@@ -1,6 +1,7 @@
 """The aggregation of Dadalto et al. (2023), shared by the methods that give one number a layer."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,8 +14,8 @@ from edgeood.scores.rows import Rows
 class TrajectoryScore(Score):
     """s = ⟨u / a, r⟩ / ‖r‖², with a the largest u on the calibration set and r the mean of u / a there."""
 
-    def __init__(self, anatomy: Anatomy) -> None:
-        super().__init__(anatomy)
+    def __init__(self, anatomy: Anatomy, chosen: Any = None) -> None:
+        super().__init__(anatomy, chosen)
         self.taps = [pooled(tap) for tap in anatomy.taps]
 
     @property

@@ -7,7 +7,6 @@ from onnx_ir import Value
 from scipy import linalg
 
 from edgeood.arrays import Array
-from edgeood.graph.anatomy import Anatomy
 from edgeood.scores.base import Score, Statistics
 from edgeood.scores.features import ScoreBuilder
 from edgeood.scores.fitting import TINY, mean, second_moment
@@ -22,9 +21,7 @@ class Vim(Score):
     most one for every four images, since a subspace that holds every calibration image leaves no residual to scale by.
     """
 
-    def __init__(self, anatomy: Anatomy) -> None:
-        super().__init__(anatomy)
-        self.head = anatomy.require_head("vim")
+    needs_head = True
 
     @cached_property
     def origin(self) -> Array:

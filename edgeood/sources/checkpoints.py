@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from edgeood.errors import EdgeoodError, explained, some_of
+from edgeood.errors import EdgeoodError, explained, raise_if_exhausted, some_of
 
 State = Mapping[str, torch.Tensor]
 
@@ -20,20 +20,25 @@ def read(path: Path) -> State:
     cure = (
         "edgeood never unpickles objects. Save the weights alone: torch.save(model.state_dict(), FILE), or safetensors."
     )
-    with explained(f"Cannot read {path} as plain weights", cure):
-        if path.suffix.lower() == ".safetensors":
-            from safetensors.torch import load_file
+    if path.suffix.lower() == ".safetensors":
+        from safetensors.torch import load_file
 
+        with explained(f"Cannot read {path} as plain weights", cure):
             return load_file(path)
-        try:
-            state = torch.load(path, map_location="cpu", weights_only=True)
-        except Exception as error:  # torch's own message advises switching the safety off
-            raise ValueError("it is cut short, or holds more than tensors") from error
-        state = next((state[key] for key in _CONTAINERS if isinstance(state.get(key), Mapping)), state)
-        return {key: value for key, value in state.items() if isinstance(value, torch.Tensor)}
+    try:
+        state = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # torch's own message advises switching the safety off
+        raise_if_exhausted(error)
+        raise EdgeoodError(
+            f"Cannot read {path} as plain weights: it is cut short, or holds more than tensors\n{cure}"
+        ) from error
+    if not isinstance(state, Mapping):
+        raise EdgeoodError(f"Cannot read {path} as plain weights: it holds a {type(state).__name__}\n{cure}")
+    state = next((state[key] for key in _CONTAINERS if isinstance(state.get(key), Mapping)), state)
+    return {key: value for key, value in state.items() if isinstance(value, torch.Tensor)}
 
 
-def restore(create: Callable[..., torch.nn.Module], path: Path) -> Any:
+def load_checkpoint(create: Callable[..., torch.nn.Module], path: Path) -> Any:
     """Build the architecture with as many classes as the checkpoint has, and load it."""
     module = create()
     own, state = module.state_dict(), _unwrapped(read(path), module)

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from edgeood.arrays import Shape
 from edgeood.data.preprocessing import InputSpec, Preprocessing
 from edgeood.errors import EdgeoodError, require_choice
-from edgeood.graph.probe import Shape
 from edgeood.options import ModelOptions
 
 DeclaredShape = tuple[int | None, ...]
@@ -29,7 +29,7 @@ def resolve_input(
     if takes_pixels and (mean is not None or std is not None):
         raise EdgeoodError("This model takes uint8 pixels and normalises them itself. Leave out --mean and --std.")
     if takes_pixels:
-        mean, std = [0.0], [1 / 255]
+        mean, std = (0.0,), (1 / 255,)
     if own is None and (mean is None or std is None):
         if any(each is not None for each in (mean, std, options.resize, options.crop, options.channel_order)):
             raise EdgeoodError("This model does not say how to preprocess images. Give both --mean and --std.")

@@ -8,7 +8,6 @@ import ast
 import io
 import json
 import re
-import tempfile
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,6 +16,7 @@ from typing import Any
 import torch
 
 from edgeood.errors import EdgeoodError, explained
+from edgeood.scratch import scratch_folder
 from edgeood.sources.inputs import DeclaredShape
 
 _PLAIN_MEMBER = re.compile(
@@ -37,13 +37,19 @@ _CURE = "Save a plain model in evaluation mode with a current torch.export.save,
 def load_program(path: Path) -> torch.export.ExportedProgram:
     if not path.is_file():
         raise EdgeoodError(f"{path} does not exist. Check the path.")
-    with explained(f"Cannot load {path} safely", _CURE), tempfile.TemporaryDirectory(prefix="edgeood-") as folder:
-        copy = Path(folder, "model.pt2")
-        with zipfile.ZipFile(path) as archive, zipfile.ZipFile(copy, "w") as vetted:
+    failure = f"Cannot load {path} safely", _CURE
+    with scratch_folder() as folder:
+        # Whatever stops the vetting, the file is not one that we know to be safe.
+        with (
+            explained(*failure),
+            zipfile.ZipFile(path) as archive,
+            zipfile.ZipFile(folder / "model.pt2", "w") as vetted,
+        ):
             for member in archive.namelist():
                 if not member.partition("/")[2].startswith("extra/"):
                     vetted.writestr(member, _vetted(member.partition("/")[2], archive.read(member)))
-        program = torch.export.load(copy)
+        with explained(*failure):
+            program = torch.export.load(folder / "model.pt2")
     if len(program.graph_signature.user_inputs) != 1:
         raise EdgeoodError(f"{path} takes several inputs. Export it with the image alone.")
     return program

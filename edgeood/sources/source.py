@@ -1,9 +1,7 @@
 """Opening any kind of model."""
 
 import ast
-import hashlib
 import re
-from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from os import PathLike
@@ -12,31 +10,19 @@ from typing import Any
 
 import onnx_ir as ir
 
+from edgeood.arrays import Shape
 from edgeood.data.classes import Classes, read_class_names
-from edgeood.data.preprocessing import InputSpec, Preprocessing
+from edgeood.data.preprocessing import InputSpec
 from edgeood.errors import EdgeoodError
-from edgeood.graph import io
-from edgeood.graph.network import Network, prepare, tidy
-from edgeood.graph.probe import Shape
-from edgeood.graph.saturation import without_saturation
-from edgeood.names import METADATA_KEY
+from edgeood.graph.network import Network, inline_and_strip, to_network
 from edgeood.options import ModelOptions
-from edgeood.sources.inputs import DeclaredShape, resolve_input
+from edgeood.precision.saturation import without_saturation
+from edgeood.sources.inputs import resolve_input
+from edgeood.sources.onnx_files import open_onnx
+from edgeood.sources.opened import Opened
 
 _TORCH_SPEC = re.compile(r"(timm|torchvision|hf):.+|[A-Za-z_][\w.]*:[A-Za-z_]\w*")
 _SPECS = "timm:NAME, torchvision:NAME, hf:NAME, a .onnx or .pt2 file, or package.module:function"
-
-
-@dataclass(frozen=True)
-class Opened:
-    """What a front end found, before the input's size is settled."""
-
-    convert: Callable[[Shape], ir.Model]
-    fingerprint: str
-    declared: DeclaredShape | None = None
-    preprocessing: Preprocessing | None = None
-    classes: Classes | None = None
-    takes_pixels: bool = False
 
 
 @dataclass(frozen=True)
@@ -60,17 +46,12 @@ def load_source(
     modules = _modules(graph)
     own = saved_classes or opened.classes
     has_names = bool(given or own)
-    graph = without_saturation(tidy(graph))
-    network = prepare(graph, spec.shape, logits=options.logits, has_class_names=has_names, modules=modules)
+    graph = without_saturation(inline_and_strip(graph))
+    network = to_network(graph, spec.shape, logits=options.logits, has_class_names=has_names, modules=modules)
     classes = _classes(given, own, max(network.probe_logits.shape[1], 2))
     return Source(
         _public_name(str(model)) if is_spec else type(model).__name__, network, spec, classes, opened.fingerprint
     )
-
-
-def fingerprint(weights: Iterable[Any]) -> str:
-    """A digest of the weights that depends on neither their names nor their order."""
-    return hashlib.sha256(b"".join(sorted(hashlib.sha256(each).digest() for each in weights))).hexdigest()
 
 
 def _open(model: Any, options: ModelOptions) -> Opened:
@@ -78,7 +59,7 @@ def _open(model: Any, options: ModelOptions) -> Opened:
     if suffix == ".onnx":
         if options.weights is not None:
             raise EdgeoodError("--weights is for a torch architecture. An ONNX file holds its own weights.")
-        return _open_onnx(Path(model))
+        return open_onnx(Path(model))
     if suffix in (".pt", ".pth", ".ckpt", ".bin", ".safetensors") and not _TORCH_SPEC.fullmatch(model):
         raise EdgeoodError(f"{model} is a checkpoint. Name its architecture too: timm:NAME --weights {model}")
     if isinstance(model, str) and suffix != ".pt2" and not _TORCH_SPEC.fullmatch(model):
@@ -93,36 +74,6 @@ def _open(model: Any, options: ModelOptions) -> Opened:
             f"This model needs {error.name}, which is not installed.\nInstall edgeood with its `{extra}` extra "
             f'(pip install ".[{extra}]" in its folder), or give an ONNX file.'
         ) from error
-
-
-def _open_onnx(path: Path) -> Opened:
-    model = io.load(path)
-    if METADATA_KEY in model.metadata_props:
-        raise EdgeoodError(f"{path} already holds a detector. Export from the model that it was made from.")
-    inputs = [value for value in model.graph.inputs if value.const_value is None]
-    shape = inputs[0].shape if inputs else None
-    declared = (
-        None if shape is None else tuple(size if isinstance(size, int) and size > 0 else None for size in shape[1:])
-    )
-    constants = [value.const_value for value in model.graph.initializers.values()]
-    constants += [
-        ir.convenience.get_const_tensor(node.outputs[0]) for node in model.graph if node.op_type == "Constant"
-    ]
-    return Opened(
-        convert=lambda _: model,
-        fingerprint=fingerprint(tensor.tobytes() for tensor in constants if tensor is not None),
-        declared=declared,
-        classes=_names_in_metadata(model.metadata_props),
-        takes_pixels=bool(inputs) and inputs[0].dtype == ir.DataType.UINT8,
-    )
-
-
-def _names_in_metadata(metadata: Mapping[str, str]) -> Classes | None:
-    """Ultralytics stores `names` as a Python literal."""
-    with suppress(KeyError, ValueError, SyntaxError, TypeError):
-        names = ast.literal_eval(metadata["names"])
-        return Classes(tuple(str(names[index]) for index in range(len(names))))
-    return None
 
 
 def _modules(model: ir.Model) -> dict[str, str]:

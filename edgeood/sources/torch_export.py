@@ -12,9 +12,10 @@ import numpy as np
 import onnx_ir as ir
 import torch
 
+from edgeood.arrays import Shape
 from edgeood.errors import EdgeoodError, explained
 from edgeood.graph.network import TOLERANCE
-from edgeood.graph.probe import Probe, Shape, probe_inputs, relative_difference
+from edgeood.graph.probe import GraphRunError, Probe, probe_inputs, relative_difference
 from edgeood.progress import log
 from edgeood.sources.programs import traced_input
 
@@ -38,7 +39,8 @@ def export_module(module: torch.nn.Module, shape: Shape) -> ir.Model:
     example = torch.from_numpy(probe_inputs(shape, np.float32, 2))
     with _evaluating(module) as ready, _quiet():
         with explained(f"The model does not run on inputs of shape {list(shape)}", "Check --size."), torch.no_grad():
-            outputs = _named_tensors(ready(example))
+            returned = ready(example)
+        outputs = _named_tensors(returned)
         if not outputs:
             raise EdgeoodError("The model returns no tensor. edgeood needs a classifier that returns its logits.")
         wrapped = _Flattened(ready).eval()
@@ -54,10 +56,13 @@ def export_program(program: torch.export.ExportedProgram, shape: Shape) -> ir.Mo
     traced = traced_input(program)
     batch = traced.shape[0] if isinstance(traced.shape[0], int) else 2
     example = torch.from_numpy(probe_inputs(shape, np.float32, batch)).to(traced.dtype)
-    with _quiet(), explained(_CANNOT_EXPORT, _CURE):
-        with torch.no_grad():
-            outputs = _named_tensors(program.module()(example))
-        return _checked(_export(program, example, list(outputs)), example, outputs)
+    with _quiet():
+        with explained("The program does not run on its own input", _CURE), torch.no_grad():
+            returned = program.module()(example)
+        outputs = _named_tensors(returned)
+        with explained(_CANNOT_EXPORT, _CURE):
+            model = _export(program, example, list(outputs))
+    return _checked(model, example, outputs)
 
 
 def _export(model: Any, example: torch.Tensor, outputs: list[str], **options: Any) -> ir.Model:
@@ -68,7 +73,7 @@ def _export(model: Any, example: torch.Tensor, outputs: list[str], **options: An
 
 
 def _checked(model: ir.Model, example: torch.Tensor, expected: Mapping[str, torch.Tensor]) -> ir.Model:
-    with explained("ONNX Runtime cannot run what torch exported", _CURE):
+    with explained("ONNX Runtime cannot run what torch exported", _CURE, catching=GraphRunError):
         actual = Probe(model)(example.numpy())
     for (name, tensor), found in zip(expected.items(), actual.values(), strict=False):
         if (difference := relative_difference(found, tensor.float().numpy())) > TOLERANCE:

@@ -17,8 +17,8 @@ from edgeood.data.preprocessing import Preprocessing
 from edgeood.errors import EdgeoodError, explained
 from edgeood.options import ModelOptions
 from edgeood.sources import checkpoints
+from edgeood.sources.opened import Opened, fingerprint
 from edgeood.sources.programs import load_program, program_input
-from edgeood.sources.source import Opened, fingerprint
 from edgeood.sources.torch_export import export_module, export_program
 
 
@@ -62,10 +62,11 @@ def open_torch(model: Any, options: ModelOptions) -> Opened:
 def _timm(name: str, weights: Path | None) -> _Configured:
     import timm
 
-    with explained(f"Cannot load timm:{name}", "Check the name with timm.list_models(), and the network connection."):
-        if weights is None:
-            return _with_own_configuration(timm.create_model(name, pretrained=True))
-        module = checkpoints.restore(partial(timm.create_model, name), weights)
+    cure = "Check the name with timm.list_models(), and the network connection."
+    create = explained(f"Cannot load timm:{name}", cure)(partial(timm.create_model, name))
+    if weights is None:
+        return _with_own_configuration(create(pretrained=True))
+    module = checkpoints.load_checkpoint(create, weights)
     # A fine-tuned model's classes are the user's, even if there are 1000 of them.
     return _Configured(module, _with_own_configuration(module).preprocessing)
 
@@ -73,22 +74,16 @@ def _timm(name: str, weights: Path | None) -> _Configured:
 def _torchvision(name: str, weights: Path | None) -> _Configured:
     from torchvision import models
 
-    module: Any
     architecture, _, tag = name.partition(".")
-    with explained(
-        f"Cannot load torchvision:{name}", "Check the name (resnet50, resnet50.IMAGENET1K_V1) and the network."
-    ):
-        if architecture not in models.list_models(module=models):
-            raise EdgeoodError(f"torchvision has no image classifier named {architecture!r}. Try torchvision:resnet50.")
+    if architecture not in models.list_models(module=models):
+        raise EdgeoodError(f"torchvision has no image classifier named {architecture!r}. Try torchvision:resnet50.")
+    failure = f"Cannot load torchvision:{name}", "Check the name (resnet50, resnet50.IMAGENET1K_V1) and the network."
+    with explained(*failure):
         release = models.get_model_weights(architecture)[tag or "DEFAULT"]
-        if weights is None:
-            module = models.get_model(architecture, weights=release)
-        else:
-            module = checkpoints.restore(partial(models.get_model, architecture), weights)
-            if hasattr(module, "transform_input"):
-                module.transform_input = (
-                    True  # as in the pretrained Inception and GoogLeNet that fine-tuning starts from
-                )
+    create = explained(*failure)(partial(models.get_model, architecture))
+    module: Any = create(weights=release) if weights is None else checkpoints.load_checkpoint(create, weights)
+    if weights is not None and hasattr(module, "transform_input"):
+        module.transform_input = True  # as in the pretrained Inception and GoogLeNet that fine-tuning starts from
     steps = release.transforms()
     size, resize = (steps.crop_size[0],) * 2, (steps.resize_size[0],) * 2
     preprocessing = Preprocessing(size, resize, True, tuple(steps.mean), tuple(steps.std), steps.interpolation.value)
@@ -103,12 +98,14 @@ def _hugging_face(name: str, _: Path | None) -> _Configured:
         module, report = transformers.AutoModelForImageClassification.from_pretrained(
             name, use_safetensors=True, trust_remote_code=False, output_loading_info=True
         )
-        if missing := sorted(key for key in report["missing_keys"] if not key.endswith("num_batches_tracked")):
-            raise EdgeoodError(f"hf:{name} has no trained classifier head: it lacks {missing[0]}.\n{cure}")
-        if hasattr(module, "timm_model"):
-            preprocessing = _timm_preprocessing(module.config.pretrained_cfg)
-        else:
+    if missing := sorted(key for key in report["missing_keys"] if not key.endswith("num_batches_tracked")):
+        raise EdgeoodError(f"hf:{name} has no trained classifier head: it lacks {missing[0]}.\n{cure}")
+    if hasattr(module, "timm_model"):
+        preprocessing = _timm_preprocessing(module.config.pretrained_cfg)
+    else:
+        with explained(f"Cannot load the preprocessing of hf:{name}", cure):
             processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+        with explained(f"The preprocessing of hf:{name} lacks a setting", cure, catching=KeyError):
             preprocessing = _hugging_face_preprocessing(processor.to_dict())
     return _Configured(module, preprocessing, _with_own_configuration(module).classes)
 

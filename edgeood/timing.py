@@ -5,6 +5,8 @@ from time import perf_counter
 
 import numpy as np
 
+from edgeood.results import Latency, Ratio
+
 
 def interleave(
     calls: Mapping[str, Callable[[], object]], seconds: float, *, fewest: int = 4, warm_up: int = 2
@@ -27,12 +29,12 @@ def interleave(
     return times
 
 
-def latency(times: Sequence[float], batch: int) -> dict[str, float]:
+def latency(times: Sequence[float], batch: int) -> Latency:
     median, slow = np.quantile(times, [0.5, 0.95]).tolist()
-    return {"median_ms": 1e3 * median, "p95_ms": 1e3 * slow, "images_per_second": batch / median}
+    return Latency(median_ms=1e3 * median, p95_ms=1e3 * slow, images_per_second=batch / median)
 
 
-def ratio(times: Sequence[float], baseline: Sequence[float]) -> dict[str, float]:
+def ratio(times: Sequence[float], baseline: Sequence[float]) -> Ratio:
     """The median and quartiles of the ratio within a round."""
     low, median, high = np.quantile(np.divide(times, baseline), [0.25, 0.5, 0.75]).tolist()
-    return {"median": median, "low": low, "high": high}
+    return Ratio(median, low, high)

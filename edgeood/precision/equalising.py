@@ -14,10 +14,10 @@ from onnx_ir import Node, Value
 from edgeood.arrays import Array
 from edgeood.graph.builder import Builder, constant_of, name_of, prune
 from edgeood.graph.flow import PRODUCTS
-from edgeood.graph.integer_layers import integer_tensors, quantised_nodes
 from edgeood.graph.probe import Probe
-from edgeood.graph.saturation import FULL_STEPS, SAFE_STEPS
-from edgeood.graph.weights import has_weights, set_weights, weights_of
+from edgeood.precision.integer_layers import integer_tensors, quantised_nodes
+from edgeood.precision.saturation import FULL_STEPS, SAFE_STEPS
+from edgeood.precision.weights import has_weights, set_weights, weights_of
 
 SUFFIX = "/equalised"
 _STRENGTHS = (0.0, 0.25, 0.5, 0.75, 1.0)  # s is each channel's size to one of these powers

@@ -5,8 +5,8 @@ import onnx_ir as ir
 from onnx_ir.passes.common import ShapeInferencePass
 
 from edgeood.graph.builder import Builder, constant_of, prune
-from edgeood.graph.saturation import UNSIGNED_OFFSET, operand
 from edgeood.names import IS_OOD, PREFIX
+from edgeood.precision.saturation import UNSIGNED_OFFSET, operand
 
 
 def engine_form(model: ir.Model) -> ir.Model:

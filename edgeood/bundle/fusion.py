@@ -16,7 +16,7 @@ from edgeood.graph.builder import Builder, prune
 from edgeood.scores.base import Score
 from edgeood.scores.features import ScoreBuilder
 
-_KNOTS = 2048
+_KNOTS = 2048  # held-out scores that a p-value is compared with, at most
 
 
 def fuse(network: ir.Model, score: Score, calibration: Calibration, outputs: Collection[str]) -> ir.Model:

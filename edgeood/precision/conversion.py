@@ -10,11 +10,11 @@ import onnx_ir as ir
 
 from edgeood.errors import EdgeoodError
 from edgeood.graph.builder import IR_VERSION, OPSET, Builder, name_of, prune
-from edgeood.graph.equalising import SUFFIX, equalise
-from edgeood.graph.integer_layers import quantised_nodes
-from edgeood.graph.saturation import FULL_STEPS, SAFE_STEPS, without_saturation
-from edgeood.graph.weights import has_weights, on_integer_grid, set_weights, weights_of, with_stored_weights
 from edgeood.ort_library import onnxruntime
+from edgeood.precision.equalising import SUFFIX, equalise
+from edgeood.precision.integer_layers import quantised_nodes
+from edgeood.precision.saturation import FULL_STEPS, SAFE_STEPS, without_saturation
+from edgeood.precision.weights import has_weights, on_integer_grid, set_weights, weights_of, with_stored_weights
 
 
 @dataclass(frozen=True)

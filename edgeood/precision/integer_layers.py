@@ -8,7 +8,7 @@ from onnx_ir import Node
 from edgeood.graph.builder import name_of
 from edgeood.graph.flow import LINEAR, PRODUCTS, data_operands, data_values
 from edgeood.graph.head import last_linear
-from edgeood.graph.weights import has_weights
+from edgeood.precision.weights import has_weights
 
 # Layers without weights that the CPU runs on integers, when integers are what reaches them.
 _FOLLOWERS = frozenset({"Relu", "Clip", "Add", "Concat", "MaxPool", "AveragePool", "GlobalAveragePool"})

@@ -1,15 +1,14 @@
 """Comparing a new engine with its graph, and refusing one that would give other verdicts."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from edgeood import names
 from edgeood.arrays import Array
 from edgeood.errors import EdgeoodError
 from edgeood.graph.probe import probe_inputs, relative_difference
+from edgeood.results import EngineDifference
 from edgeood.runtime.base import Runtime
-from edgeood.runtime.metadata import Description
+from edgeood.runtime.description import Description
 
 # How far a score may move, as a share of its distance from the threshold: for float32, and for reduced precision,
 # where the GPU rounds in other places than the CPU. Other kernels moved INT8 scores by up to 0.05 on three networks.
@@ -21,16 +20,9 @@ _SMALLEST_DISTANCE = 0.05  # as a share of the threshold, for scores that satura
 _EXPOSURES = [(128, 60), (128, 25), (100, 45), (160, 45), (40, 20), (215, 25), (128, 110), (240, 8)]
 
 
-@dataclass(frozen=True)
-class Difference:
-    logits: float  # the largest, as a share of their range
-    ood_score: float  # the largest
-    same_verdicts: float
-
-
 def check_engine(
     engine: Runtime, graph: Runtime, description: Description, *, reduced: bool, images: Array | None = None
-) -> Difference:
+) -> EngineDifference:
     """`images` are real inputs, if there are any at hand. Made-up ones are always used too."""
     inputs = made_up_inputs(description)
     inputs = inputs if images is None else np.concatenate([inputs, images])
@@ -60,7 +52,7 @@ def check_engine(
         raise EdgeoodError(
             f"The engine was not written: {found[0]}.\nExport with a higher --precision, or use --runtime cuda."
         )
-    return Difference(logits, float(moved.max()), float(agrees.mean()))
+    return EngineDifference(logits, float(moved.max()), float(agrees.mean()))
 
 
 def made_up_inputs(description: Description) -> Array:

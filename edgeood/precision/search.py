@@ -7,31 +7,32 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 
-from edgeood.arrays import Array
-from edgeood.data.datasets import spread
+from edgeood.arrays import Array, spread
 from edgeood.errors import EdgeoodError
-from edgeood.evaluation.timing import interleave, ratio
-from edgeood.graph import ranges
 from edgeood.graph.builder import name_of
-from edgeood.graph.equalising import channel_scales, equalise
 from edgeood.graph.flow import data_values
 from edgeood.graph.head import class_logits
-from edgeood.graph.integer_layers import quantised_nodes, quantised_tensors, residual_inputs
 from edgeood.graph.network import Network
-from edgeood.graph.precision import Plan, convert
 from edgeood.graph.probe import Probe, shapes
-from edgeood.graph.saturation import SAFE_STEPS
-from edgeood.graph.weights import with_stored_weights
 from edgeood.names import LOGITS
+from edgeood.precision import ranges
+from edgeood.precision.conversion import Plan, convert
+from edgeood.precision.equalising import channel_scales, equalise
+from edgeood.precision.integer_layers import quantised_nodes, quantised_tensors, residual_inputs
+from edgeood.precision.saturation import SAFE_STEPS
+from edgeood.precision.weights import with_stored_weights
 from edgeood.progress import log
+from edgeood.timing import interleave, ratio
 
-SAMPLES = 256
+SAMPLES = 256  # half set the ranges, and half judge them
 FLOAT16_LIMIT = 65504 / 4  # leaves room for images that are wilder than the samples
 # Of the softmax, as mean KL: what to stop at, and what to settle for.
 GOOD_DIVERGENCE, MOST_DIVERGENCE = 0.01, 0.02
-LEAST_AGREEMENT = 0.85
-_FEWEST_TO_SPLIT = 64
-_HARM_SAMPLES = 8
+LEAST_AGREEMENT = 0.85  # in top-1; near ties flip even where the softmax barely moves
+_FEWEST_TO_SPLIT = 64  # with fewer, half of them would set poor ranges
+_HARM_SAMPLES = 8  # each tensor costs a run on all of them
+_HALVINGS = 7  # of the harm that is allowed, before the search gives up
+_LEAST_QUANTISED = 0.2  # of the layers; with fewer there would be no speed to show for the loss
 
 
 def plan_precision(network: Network, precision: str, target: str | None, taps: Sequence[str], samples: Array) -> Plan:
@@ -84,7 +85,7 @@ def warn_if_no_faster(network: Network, quantised: ir.Model) -> None:
     graphs = {"fp32": network.model, "int8": quantised}
     calls = {name: partial(Probe(model, [LOGITS], optimise=True), image) for name, model in graphs.items()}
     times = interleave(calls, 0, fewest=9)
-    if (slowdown := ratio(times["int8"], times["fp32"])["median"]) >= 1:
+    if (slowdown := ratio(times["int8"], times["fp32"]).median) >= 1:
         log.warning(
             "On this CPU the INT8 network takes %.2f times as long as float32. Leave out --precision.", slowdown
         )
@@ -124,9 +125,9 @@ def _int8_plans(
     mildest_first = sorted(harm, key=harm.__getitem__)
     total = np.cumsum([harm[name] for name in mildest_first])
     budget = min(2 * GOOD_DIVERGENCE, total[-1] / 2)
-    for count in dict.fromkeys(int(np.searchsorted(total, budget / 2**step, side="right")) for step in range(7)):
-        # With most layers in float32 there would be no speed to show for the loss.
-        if len(quantised_nodes(model, target, mildest_first[count:])) >= max(1, len(nodes) // 5):
+    counts = np.searchsorted(total, budget / 2 ** np.arange(_HALVINGS), side="right")  # of tensors within each budget
+    for count in dict.fromkeys(counts.tolist()):
+        if len(quantised_nodes(model, target, mildest_first[count:])) >= max(1, int(_LEAST_QUANTISED * len(nodes))):
             yield replace(whole, keep_float=mildest_first[count:])
 
 

@@ -14,8 +14,9 @@ from edgeood.graph.probe import Probe, shapes
 from edgeood.names import LOGITS
 
 _LEAST_KEPT = 0.8  # of the largest value that one image in four reaches
-_SKIP = 1009  # a prime
-_VALUES_AN_IMAGE = 2048
+_SKIP = 1009  # between images' first samples; a prime, so that it shares no factor with a tensor's sides
+_VALUES_AN_IMAGE = 2048  # sampled from each tensor
+_LIMITS_TRIED = 12
 
 
 def largest_magnitudes(model: ir.Model, tensors: Collection[str], samples: Array) -> dict[str, float]:
@@ -90,8 +91,9 @@ def _best_range(seen: Array, symmetric: bool) -> list[float]:
 
     def error(limit: float) -> float:
         least, most = clipped(limit)
-        return float(np.mean(np.square(values - np.clip(values, least, most)))) + ((most - least) / 255) ** 2 / 12
+        from_rounding = ((most - least) / 255) ** 2 / 12  # the variance of an error that is uniform over one step
+        return float(np.mean(np.square(values - np.clip(values, least, most)))) + from_rounding
 
-    best = clipped(min(np.linspace(floor, max(high, -low), 12).tolist(), key=error))
+    best = clipped(min(np.linspace(floor, max(high, -low), _LIMITS_TRIED).tolist(), key=error))
     # Pixels scaled to exactly -1..1 would all lie halfway between two steps, where the last bit decides the rounding.
     return [1.001 * bound for bound in best]

@@ -1,0 +1,270 @@
+"""The commands as functions. Each imports its pipeline only when it is called."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+from edgeood.names import MAX_BATCH
+from edgeood.options import StrPath
+from edgeood.results import (
+    BenchResult,
+    BuildResult,
+    BundleInfo,
+    CalibrateResult,
+    CompareResult,
+    DeepStreamResult,
+    EvaluateResult,
+    ExportResult,
+    ModelInfo,
+    TritonResult,
+)
+
+if TYPE_CHECKING:
+    from edgeood.request import Request
+
+Labels = Literal["auto", "true", "pred"]
+Precision = Literal["fp32", "fp16", "int8"]
+Target = Literal["cpu", "tensorrt"]
+RuntimeName = Literal["auto", "cpu", "cuda", "tensorrt"]
+InputType = Literal["float32", "uint8"]
+
+
+def export(
+    model: Any,
+    data: Any = None,
+    out: StrPath = "out",
+    *,
+    calibration: StrPath | None = None,
+    outputs: Sequence[str] = (),
+    engine: bool = False,
+    input: InputType = "float32",
+    method: str | None = None,
+    false_alarm_rate: float | None = None,
+    labels: Labels = "auto",
+    precision: Precision | None = None,
+    target: Target | None = None,
+    weights: StrPath | None = None,
+    classes: StrPath | Sequence[str] | None = None,
+    logits: str | None = None,
+    taps: Sequence[str] | None = None,
+    size: int | Sequence[int] | None = None,
+    resize: int | Sequence[int] | None = None,
+    crop: float | None = None,
+    interpolation: str | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+    channel_order: Literal["rgb", "bgr"] | None = None,
+    runtime: RuntimeName = "auto",
+    gpu: int | None = None,
+    cache: bool = True,
+    **method_options: Any,
+) -> ExportResult:
+    """Write `out/model.onnx`: the model with an OOD score and a verdict, calibrated on `data`.
+
+    An option left at None takes its default, the model's own value or, with `calibration`, the saved one.
+
+    Args:
+        model: `timm:NAME`, `torchvision:NAME`, `hf:NAME`, a .onnx or .pt2 file, `package.module:function`, or a module.
+        data: The images that the model is meant for: folders, files, arrays, (images, labels), or a loader.
+        out: The folder to write.
+        calibration: A file from `calibrate`, instead of `data`.
+        outputs: More outputs of the graph: `p_value`, `trajectory`.
+        engine: Also build a TensorRT engine.
+        input: With `uint8` the graph takes NHWC RGB frames, and normalises them itself.
+        method: One of those in docs/methods.md.
+        false_alarm_rate: The share of fresh in-distribution images to flag. Default: 0.05.
+        labels: `auto` takes true labels if they name the model's classes, and else predictions.
+        precision: Default: fp32.
+        target: Whose INT8 form. Default: tensorrt with `engine`, else cpu.
+        weights: A fine-tuned checkpoint of the named architecture.
+        classes: Class names in the order of the logits, or a file with one a line.
+        logits: The output that holds the class scores, if several could.
+        taps: Modules or tensors for the score to read, instead of those found.
+        size: The network's input, as height and width.
+        resize: The short side, or the exact size, before the crop.
+        crop: The share of the short side to keep, instead of `resize`.
+        interpolation: One of Pillow's filters.
+        mean: Of pixels scaled to 0..1, in R, G, B order.
+        std: Likewise.
+        channel_order: What the network takes.
+        runtime: Where the network runs during calibration.
+        gpu: A GPU's number. Giving one rules the CPU out.
+        cache: Keep features on disk for later runs.
+        **method_options: The method's own, such as `knn_k` or `gram_reduce`. `edgeood export --help` lists them.
+    """
+    request = _request(locals(), "model", "data", "out", "calibration", "outputs", "engine")
+    from edgeood.pipelines.export import export
+
+    return export(model, data, out, request, calibration=calibration, outputs=outputs, engine=engine)
+
+
+def calibrate(
+    model: Any,
+    data: Any,
+    out: StrPath,
+    *,
+    input: InputType = "float32",
+    method: str | None = None,
+    false_alarm_rate: float | None = None,
+    labels: Labels = "auto",
+    precision: Precision | None = None,
+    target: Target | None = None,
+    weights: StrPath | None = None,
+    classes: StrPath | Sequence[str] | None = None,
+    logits: str | None = None,
+    taps: Sequence[str] | None = None,
+    size: int | Sequence[int] | None = None,
+    resize: int | Sequence[int] | None = None,
+    crop: float | None = None,
+    interpolation: str | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+    channel_order: Literal["rgb", "bgr"] | None = None,
+    runtime: RuntimeName = "auto",
+    gpu: int | None = None,
+    cache: bool = True,
+    **method_options: Any,
+) -> CalibrateResult:
+    """Save the statistics of `model` on `data` to the file `out`, for `export(calibration=out)`.
+
+    The options are those of `export`.
+    """
+    request = _request(locals(), "model", "data", "out")
+    from edgeood.pipelines.calibrate import calibrate
+
+    return calibrate(model, data, out, request)
+
+
+def compare(
+    model: Any,
+    data: Any,
+    inside: Any,
+    ood: Any,
+    *,
+    methods: Sequence[str] | None = None,
+    report: StrPath | None = None,
+    false_alarm_rate: float | None = None,
+    labels: Labels = "auto",
+    precision: Precision | None = None,
+    target: Target | None = None,
+    weights: StrPath | None = None,
+    classes: StrPath | Sequence[str] | None = None,
+    logits: str | None = None,
+    taps: Sequence[str] | None = None,
+    size: int | Sequence[int] | None = None,
+    resize: int | Sequence[int] | None = None,
+    crop: float | None = None,
+    interpolation: str | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+    channel_order: Literal["rgb", "bgr"] | None = None,
+    runtime: RuntimeName = "auto",
+    gpu: int | None = None,
+    cache: bool = True,
+    **method_options: Any,
+) -> CompareResult:
+    """Rank `methods` (all, by default) from one pass of the network over each set.
+
+    `inside`, `ood` and `report` are as in `evaluate`, and the other options as in `export`.
+    """
+    if method_options.keys() & {"method", "input"}:
+        raise TypeError("compare takes neither method nor input. To choose what it ranks, give methods=[...].")
+    request = _request(locals(), "model", "data", "inside", "ood", "methods", "report")
+    from edgeood.pipelines.compare import compare
+
+    return compare(model, data, inside, ood, request, methods=methods, report=report)
+
+
+def evaluate(
+    bundle: StrPath,
+    inside: Any,
+    ood: Any,
+    *,
+    report: StrPath | None = None,
+    runtime: RuntimeName = "auto",
+    gpu: int | None = None,
+) -> EvaluateResult:
+    """Measure an exported detector.
+
+    Args:
+        bundle: The folder that `export` wrote.
+        inside: Fresh in-distribution images.
+        ood: One set of out-of-distribution images, a list or tuple of sets, or a dict of them by name.
+        report: Also write this HTML page, with charts and the worst mistakes.
+        runtime: Where the detector runs.
+        gpu: A GPU's number.
+    """
+    from edgeood.pipelines.evaluate import evaluate
+
+    return evaluate(bundle, inside, ood, report=report, runtime=runtime, gpu=gpu)
+
+
+def inspect(
+    model: Any,
+    *,
+    weights: StrPath | None = None,
+    classes: StrPath | Sequence[str] | None = None,
+    logits: str | None = None,
+    taps: Sequence[str] | None = None,
+    size: int | Sequence[int] | None = None,
+    resize: int | Sequence[int] | None = None,
+    crop: float | None = None,
+    interpolation: str | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+    channel_order: Literal["rgb", "bgr"] | None = None,
+) -> ModelInfo | BundleInfo:
+    """For a model, its candidate and chosen taps. For an exported folder, how it was made."""
+    request = _request(locals(), "model")
+    from edgeood.pipelines.inspect import inspect
+
+    return inspect(model, request.model)
+
+
+def build(bundle: StrPath, *, opt_batch: int = 1, max_batch: int = MAX_BATCH, gpu: int | None = None) -> BuildResult:
+    """Write `model.engine` beside the graph, for batches of 1 to `max_batch`, and tuned for `opt_batch`."""
+    from edgeood.pipelines.build import build
+
+    return build(bundle, opt_batch=opt_batch, max_batch=max_batch, gpu=gpu)
+
+
+def bench(
+    bundle: StrPath,
+    *,
+    batch_sizes: Sequence[int] = (1, 4, 16),
+    seconds: float = 5.0,
+    runtime: RuntimeName = "auto",
+    gpu: int | None = None,
+) -> BenchResult:
+    """Time the fused graph against the same network with no taps, for about `seconds` at each batch size."""
+    from edgeood.pipelines.bench import bench
+
+    return bench(bundle, batch_sizes=batch_sizes, seconds=seconds, runtime=runtime, gpu=gpu)
+
+
+def triton(
+    bundle: StrPath,
+    repository: StrPath,
+    *,
+    name: str = "edgeood",
+    backend: Literal["onnxruntime", "tensorrt"] | None = None,
+    max_batch: int | None = None,
+) -> TritonResult:
+    """Add the model `name` to a Triton repository: the engine if Triton can load it, and else the graph."""
+    from edgeood.deploy.triton import write_repository
+
+    return write_repository(bundle, repository, name=name, backend=backend, max_batch=max_batch)
+
+
+def deepstream(bundle: StrPath, folder: StrPath) -> DeepStreamResult:
+    """Write a graph and nvinfer configurations for DeepStream into a new folder."""
+    from edgeood.deploy.deepstream import write_deepstream
+
+    return write_deepstream(bundle, folder)
+
+
+def _request(arguments: Mapping[str, Any], *passed_on_apart: str) -> "Request":
+    """From a function's `locals()`, so that its signature is the only list of its options."""
+    from edgeood.request import Request
+
+    options = {name: value for name, value in arguments.items() if name not in passed_on_apart}
+    return Request.of(**options.pop("method_options", {}), **options)

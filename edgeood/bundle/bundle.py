@@ -1,0 +1,94 @@
+"""An exported folder, opened. Later commands need nothing else."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import onnx_ir as ir
+
+from edgeood import names
+from edgeood.calibration.artifact import Calibration, is_artifact
+from edgeood.checksums import check_seal, seal
+from edgeood.files import require_replaceable
+from edgeood.graph import io
+from edgeood.graph.builder import with_outputs
+from edgeood.graph.head import read_head
+from edgeood.graph.inputs import take_pixels
+from edgeood.graph.probe import probe_inputs
+from edgeood.options import StrPath
+from edgeood.progress import printable
+from edgeood.runtime.description import Description, model_path
+from edgeood.scores.base import Score
+
+
+@dataclass(frozen=True)
+class Bundle:
+    graph: ir.Model
+    description: Description
+    path: Path  # of the graph's file
+
+    @classmethod
+    def open(cls, bundle: StrPath) -> "Bundle":
+        """The folder, or its model.onnx alone."""
+        path = model_path(bundle)
+        check_seal(path)
+        graph = io.load(path)
+        return cls(graph, Description.from_metadata(graph.metadata_props, path), path)
+
+    @property
+    def folder(self) -> Path:
+        return self.path.parent
+
+    @cached_property
+    def calibration(self) -> Calibration | None:
+        """None if the file beside the graph is missing, or belongs to another export."""
+        path = self.folder / names.CALIBRATION_FILE
+        found = Calibration.load(path) if path.is_file() else None
+        return found if found and found.description.threshold == self.description.threshold else None
+
+    def network(self) -> ir.Model:
+        """The bare network: the graph without its taps and score."""
+        return with_outputs(self.graph, lambda name: name == names.LOGITS or name not in names.OUTPUTS)
+
+    def score(self, calibration: Calibration) -> Score:
+        """The calibration's score, for this bundle's network."""
+        spec = self.description.input
+        head = read_head(self.network(), calibration.embedding.tensor, probe_inputs(spec.shape, spec.dtype))
+        return calibration.make_score(head, self.folder / names.CALIBRATION_FILE)
+
+    def with_pixel_input(self, *, planar: bool = False) -> "Bundle":
+        """With a graph that takes 0..255 RGB: uint8 [N, H, W, C] or, if `planar`, float32 [N, C, H, W]."""
+        steps = self.description.input.require_preprocessing()
+        is_bgr = steps.channels == "bgr"
+        graph = take_pixels(self.graph, *steps.affine, channels_last=steps.channels_last, bgr=is_bgr, planar=planar)
+        steps = replace(
+            steps,
+            mean=(0.0,) * steps.depth,
+            std=(1 / 255,) * steps.depth,
+            channels="rgb" if is_bgr else steps.channels,
+            channels_last=not planar,
+        )
+        dtype = "float32" if planar else "uint8"
+        spec = replace(self.description.input, shape=steps.shape, dtype=dtype, preprocessing=steps)
+        return replace(self, graph=graph, description=replace(self.description, input=spec))
+
+    def write_graph(self, folder: Path) -> "Bundle":
+        """Save the graph there with its description and its checksum."""
+        self.graph.metadata_props.update(self.description.to_metadata())
+        self.graph.producer_name, self.graph.producer_version = "edgeood", names.VERSION
+        io.save(self.graph, path := folder / names.MODEL_FILE)
+        seal(path)
+        return replace(self, path=path)
+
+    def write_labels(self, path: Path) -> None:
+        path.write_text("".join(f"{printable(name)}\n" for name in self.description.classes.names), "utf-8")
+
+
+def is_bundle_graph(path: Path) -> bool:
+    model = io.load_structure(path)
+    return model is not None and names.METADATA_KEY in model.metadata_props
+
+
+def require_replaceable_bundle(folder: Path) -> None:
+    require_replaceable(folder / names.MODEL_FILE, is_bundle_graph, "a whole graph of edgeood's")
+    require_replaceable(folder / names.CALIBRATION_FILE, is_artifact, "a calibration")

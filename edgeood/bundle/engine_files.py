@@ -1,0 +1,90 @@
+"""A bundle's engine, its record and its timing cache."""
+
+import hashlib
+from pathlib import Path
+
+from edgeood import names
+from edgeood.arrays import Array
+from edgeood.bundle.bundle import Bundle
+from edgeood.bundle.engine_check import check_engine
+from edgeood.checksums import sha256
+from edgeood.errors import EdgeoodError, NotInstalledError
+from edgeood.files import opens_with, require_replaceable
+from edgeood.graph.flow import is_reduced
+from edgeood.progress import log
+from edgeood.results import EngineProblem, EngineSummary
+from edgeood.runtime import cuda
+from edgeood.runtime.base import require_tensorrt_form
+from edgeood.runtime.engine import EngineRuntime
+from edgeood.runtime.engine_builder import build_engine
+from edgeood.runtime.engine_record import EngineRecord
+from edgeood.runtime.ort import OrtRuntime
+from edgeood.runtime.tensorrt_library import tensorrt_version
+
+
+def gpu_to_build_on(wanted: int | None) -> int | None:
+    """None where the machine has no GPU and none was asked for, which TensorRT-RTX can do without."""
+    try:
+        cuda.device(wanted or 0)
+    except NotInstalledError as error:
+        # With a driver but no bindings there may be a GPU, and its engine would go unchecked.
+        if wanted is None and (cuda.has_bindings() or not cuda.has_driver()):
+            return None
+        raise EdgeoodError(f"Cannot build on GPU {wanted or 0}: {error}") from error
+    return wanted or 0
+
+
+def require_replaceable_engine(folder: Path) -> None:
+    record = folder / names.ENGINE_RECORD_FILE
+    require_replaceable(record, lambda path: opens_with(path, b'"graph_sha256"'), "a record of edgeood's")
+    require_replaceable(folder / names.ENGINE_FILE, lambda _: record.exists(), "an engine that edgeood built")
+
+
+def write_engine(
+    bundle: Bundle,
+    scratch: Path,
+    folder: Path,
+    gpu: int | None,
+    *,
+    opt_batch: int = 1,
+    max_batch: int = names.MAX_BATCH,
+    images: Array | None = None,
+) -> EngineSummary:
+    """Build into `scratch`, starting from the timing cache in `folder`. `images` are real inputs to check it on."""
+    description = bundle.description
+    require_tensorrt_form(description.target)
+    version = tensorrt_version()
+    name, hardware = (None, None) if gpu is None else (cuda.gpu_name(gpu), cuda.hardware(gpu))
+    reference = None if gpu is None else OrtRuntime(bundle.path)  # first, so that its failure wastes no build
+    log.info("Building the engine with %s on %s", version, name or "no GPU")
+    cache = folder / names.TIMING_CACHE_FILE
+    timings = cache.read_bytes() if cache.is_file() else b""
+    engine = build_engine(bundle.graph, gpu, opt_batch=opt_batch, max_batch=max_batch, timing_cache=timings)
+    difference = None
+    if gpu is not None and reference is not None:
+        running, reduced = EngineRuntime(engine.plan, gpu), is_reduced(bundle.graph.graph)
+        difference = check_engine(running, reference, description, reduced=reduced, images=images)
+
+    (scratch / names.ENGINE_FILE).write_bytes(engine.plan)
+    (scratch / names.TIMING_CACHE_FILE).write_bytes(engine.timing_cache)
+    EngineRecord(
+        tensorrt=version,
+        gpu=name,
+        graph_sha256=sha256(bundle.path),
+        engine_sha256=hashlib.sha256(engine.plan).hexdigest(),
+        opt_batch=opt_batch,
+        max_batch=max_batch,
+        metadata=description.to_metadata(),
+        hardware=hardware,
+    ).save(scratch)
+    return EngineSummary(version, name, opt_batch, max_batch, difference)
+
+
+def describe_engine(bundle: Bundle) -> EngineSummary | EngineProblem | None:
+    if not (bundle.folder / names.ENGINE_FILE).exists():
+        return None
+    try:
+        record = EngineRecord.load(bundle.path)
+    except EdgeoodError as error:
+        return EngineProblem(str(error))
+    return EngineSummary(record.tensorrt, record.gpu, record.opt_batch, record.max_batch, None)

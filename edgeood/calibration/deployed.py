@@ -1,0 +1,81 @@
+"""The network as it will be deployed: opened, with its taps found, and in its final precision."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from edgeood.arrays import Array
+from edgeood.calibration.cache import cache_folder
+from edgeood.calibration.extraction import Extractor, tapped
+from edgeood.data.datasets import Dataset
+from edgeood.data.float_check import require_floats_fit
+from edgeood.errors import EdgeoodError
+from edgeood.graph import io
+from edgeood.graph.anatomy import Anatomy, find_anatomy
+from edgeood.graph.probe import Probe
+from edgeood.precision.conversion import Plan, convert
+from edgeood.precision.search import SAMPLES, plan_precision
+from edgeood.recipe import Recipe
+from edgeood.request import Request
+from edgeood.scores.base import Score
+from edgeood.scores.features import pooled_features
+from edgeood.sources.source import Source, load_source
+
+
+@dataclass(frozen=True)
+class DeployedNetwork:
+    source: Source
+    anatomy: Anatomy
+    plan: Plan
+    model: ir.Model
+
+    def extractor(self, scores: Sequence[Score], request: Request) -> Extractor:
+        features = [*pooled_features(self.anatomy), *(each for score in scores for each in score.own_features)]
+        return Extractor(self.model, self.source.input, features, request.runtime, cache=request.cache)
+
+
+def open_network(model: Any, data: Dataset, recipe: Recipe, request: Request) -> DeployedNetwork:
+    if not request.runtime.allows_cpu:
+        request.runtime.start(lambda _: None)  # a missing GPU shows before the model is converted
+    source = load_source(model, request.model, next((each.shape for each in data.floats(1)), None))
+    anatomy = find_anatomy(source.network, request.model.taps)
+    require_floats_fit(data, source.input)
+    plan = Plan() if recipe.precision == "fp32" else _plan(source, anatomy, data, recipe, cache=request.cache)
+    return DeployedNetwork(source, anatomy, plan, convert(source.network.model, plan))
+
+
+def signature(source: Source, anatomy: Anatomy) -> Array:
+    """The pooled taps of the unconverted network for one fixed input."""
+    model = tapped(source.network.model, pooled_features(anatomy))
+    return np.hstack([each[0] for each in Probe(model)(source.network.probe_inputs[:1]).values()])
+
+
+def _plan(source: Source, anatomy: Anatomy, data: Dataset, recipe: Recipe, *, cache: bool) -> Plan:
+    if source.network.reduced:
+        raise EdgeoodError(
+            "This model is already quantised or in float16. Leave out --precision, or give the float32 one."
+        )
+    if io.weight_bytes(source.network.model) > io.SINGLE_FILE_LIMIT:
+        raise EdgeoodError(
+            "ONNX Runtime's converters cannot take a model of over 2 GB. Export it with --precision fp32."
+        )
+    identity = (io.digest(source.network.model), data.identity()) if cache else (None,)
+    taps = [tap.tensor for tap in (*anatomy.taps, anatomy.embedding)]
+    with cache_folder(*identity, source.input, recipe.precision, recipe.target, taps) as folder:
+        # A saved plan is named after its own digest, so a damaged one is passed over.
+        texts = [text for path in folder.glob("*.json") if _digest(text := path.read_bytes()) == path.stem]
+        if not texts:
+            samples = data.sample(source.input, SAMPLES)
+            plan = plan_precision(source.network, recipe.precision, recipe.target, taps, samples)
+            texts = [json.dumps(asdict(plan)).encode()]
+            (folder / f"{_digest(texts[0])}.json").write_bytes(texts[0])
+        return Plan(**json.loads(texts[0]))
+
+
+def _digest(text: bytes) -> str:
+    return hashlib.sha256(text).hexdigest()

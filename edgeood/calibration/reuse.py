@@ -1,0 +1,71 @@
+"""Putting a saved calibration back on its network, and refusing any other network or recipe."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from edgeood.calibration.artifact import Calibration
+from edgeood.calibration.deployed import DeployedNetwork, signature
+from edgeood.errors import EdgeoodError, some_of
+from edgeood.graph.anatomy import find_anatomy
+from edgeood.graph.probe import relative_difference
+from edgeood.precision.conversion import convert
+from edgeood.progress import log
+from edgeood.recipe import Recipe
+from edgeood.request import Request
+from edgeood.sources.source import Source, load_source
+
+
+def reuse_calibration(model: Any, path: Path, request: Request) -> tuple[DeployedNetwork, Calibration]:
+    saved = Calibration.load(path)
+    described = saved.description
+    asked = saved.recipe.with_options(request.recipe)
+    _require_same(path, saved, asked)  # before the model is loaded, and again once it has settled the rest
+
+    options = replace(request.model, logits=request.model.logits or saved.recipe.logits)
+    source = load_source(model, options, described.input.shape, described.classes)
+    if source.fingerprint != saved.fingerprint:
+        raise _other_network(path, saved)
+    anatomy = find_anatomy(source.network, options.taps or described.taps)
+    asked_input = source.input if options.sets_preprocessing else described.input
+    _require_same(path, saved, asked.for_network(saved.recipe.logits, anatomy, asked_input))
+
+    source = replace(source, input=described.input)
+    if anatomy.embedding.tensor != saved.embedding.tensor:  # the statistics are of the one that was saved
+        anatomy = replace(anatomy, embedding=saved.embedding, head=None)
+    if relative_difference(signature(source, anatomy), saved.signature) > source.network.tolerance:
+        raise _other_network(path, saved)
+    _require_planned_tensors(path, saved, source)
+    if saved.has_frames is None and asked.input == "uint8" and described.input.require_preprocessing().crops:
+        log.warning(
+            "%s does not say whether it was made on uint8 arrays of the network's size. If it was, they were cropped, "
+            "which this graph will not do: calibrate again with --input uint8.",
+            path,
+        )
+    calibration = replace(saved, description=replace(described, classes=source.classes))
+    network = DeployedNetwork(source, anatomy, saved.plan, convert(source.network.model, saved.plan))
+    return network, calibration.at_rate(asked.false_alarm_rate)
+
+
+def _require_same(path: Path, saved: Calibration, asked: Recipe) -> None:
+    may_change = ["false_alarm_rate"] if saved.has_frames else ["false_alarm_rate", "input"]
+    if differences := saved.recipe.differences_from(asked, ignoring=may_change):
+        why = ", on arrays that the other kind of graph crops differently" if "--input" in differences[-1] else ""
+        _refuse(path, " and ".join(differences) + why)
+
+
+def _require_planned_tensors(path: Path, saved: Calibration, source: Source) -> None:
+    tensors = {value.name for node in source.network.model.graph for value in (*node.inputs, *node.outputs) if value}
+    if lost := saved.plan.tensors - tensors:
+        _refuse(path, f"a graph that had the tensors {some_of(sorted(lost), 3)}")
+
+
+def _refuse(path: Path, made_with: str) -> None:
+    raise EdgeoodError(f"{path} was made with {made_with}.\nMatch that, or calibrate again with --data.")
+
+
+def _other_network(path: Path, saved: Calibration) -> EdgeoodError:
+    return EdgeoodError(
+        f"{path} was made on another network ({saved.description.model}), or on other weights.\n"
+        "Give the same model, or calibrate this one with --data."
+    )

@@ -1,0 +1,229 @@
+"""What the commands return: typed attributes, on a dict that is what `--json` prints."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+Interval = list[float]  # the 95% interval's two ends
+
+
+@dataclass(frozen=True, eq=False)
+class Record(dict[str, Any]):
+    """`result.threshold` and `result["threshold"]` are the same."""
+
+    def __post_init__(self) -> None:
+        self.update({each.metadata.get("key", each.name): getattr(self, each.name) for each in fields(self)})
+
+
+@dataclass(frozen=True, eq=False)
+class DetectorSummary(Record):
+    model: str
+    method: str
+    precision: str
+    target: str | None
+    top1_agreement: float | None  # with float32
+    input: dict[str, Any]  # shape, dtype and preprocessing
+    taps: tuple[str, ...]
+    trajectory_layers: tuple[str, ...]
+    images: int
+    skipped_images: int
+    labels: str
+    classes: int
+    classes_covered: int
+    classes_without_images: list[str]
+    false_alarm_rate: float
+    expected_false_alarm_rate: float
+    threshold: float
+
+
+@dataclass(frozen=True, eq=False)
+class EngineDifference(Record):
+    """From the graph on the CPU."""
+
+    logits: float  # the largest, as a share of their range
+    ood_score: float  # the largest
+    same_verdicts: float
+
+
+@dataclass(frozen=True, eq=False)
+class EngineSummary(Record):
+    tensorrt: str
+    gpu: str | None
+    opt_batch: int
+    max_batch: int
+    difference: EngineDifference | None  # None where it has not just been run
+
+
+@dataclass(frozen=True, eq=False)
+class EngineProblem(Record):
+    problem: str
+
+
+@dataclass(frozen=True, eq=False)
+class BuildResult(EngineSummary):
+    files: list[str]
+
+
+@dataclass(frozen=True, eq=False)
+class CalibrateResult(DetectorSummary):
+    runtime: str | None  # where the network ran, if it did
+    files: list[str]
+
+
+@dataclass(frozen=True, eq=False)
+class ExportResult(CalibrateResult):
+    engine: EngineSummary | None
+
+
+@dataclass(frozen=True, eq=False)
+class BundleInfo(DetectorSummary):
+    opset: int
+    outputs: dict[str, list[int | str]]
+    engine: EngineSummary | EngineProblem | None
+
+
+@dataclass(frozen=True, eq=False)
+class TapInfo(Record):
+    name: str
+    tensor: str
+    shape: list[int]
+    pooling: str
+    width: int
+    chosen: bool
+
+
+@dataclass(frozen=True, eq=False)
+class ModelInfo(Record):
+    model: str
+    input: dict[str, Any]
+    classes: int
+    opset: int
+    linear_head: bool
+    taps: list[TapInfo]
+    candidates: list[TapInfo]
+
+
+@dataclass(frozen=True, eq=False)
+class Latency(Record):
+    median_ms: float
+    p95_ms: float
+    images_per_second: float
+
+
+@dataclass(frozen=True, eq=False)
+class Ratio(Record):
+    """The median and the quartiles."""
+
+    median: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True, eq=False)
+class BatchTiming(Record):
+    batch: int
+    forward: Latency
+    fused: Latency
+    ratio: Ratio
+    runs: int
+
+
+@dataclass(frozen=True, eq=False)
+class BenchResult(Record):
+    model: str
+    method: str
+    precision: str
+    runtime: str
+    gpu: str | None
+    results: list[BatchTiming]
+
+
+@dataclass(frozen=True, eq=False)
+class Separation(Record):
+    auroc: float
+    tnr_at_95_tpr: float
+    fpr95: float
+    aupr: float
+
+
+@dataclass(frozen=True, eq=False)
+class SetSummary(Record):
+    name: str
+    images: int
+    unreadable: int
+    also_in_calibration: int | None  # None if the bundle's calibration is missing
+    intervals: dict[str, Interval]  # by the name of the figure
+
+
+@dataclass(frozen=True, eq=False)
+class InsideSummary(SetSummary):
+    false_alarm_rate: float
+    accuracy: float | None
+    accuracy_on_accepted: float | None
+
+
+@dataclass(frozen=True, eq=False)
+class OodSummary(Separation, SetSummary):
+    detection_rate: float
+
+
+@dataclass(frozen=True, eq=False)
+class EvaluateResult(Record):
+    model: str
+    method: str
+    runtime: str
+    threshold: float
+    conventions: str
+    inside: InsideSummary = field(metadata={"key": "in"})
+    ood: list[OodSummary]
+
+
+@dataclass(frozen=True, eq=False)
+class SetSeparation(Separation):
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class MethodRanking(Separation):
+    """The figures are means over the sets."""
+
+    method: str
+    ood: list[SetSeparation]
+    overhead: float  # fused / forward, estimated
+    added_bytes: int
+
+
+@dataclass(frozen=True, eq=False)
+class CompareResult(Record):
+    model: str
+    runtime: str
+    conventions: str
+    methods: list[MethodRanking]  # the best first
+    not_applicable: dict[str, str]  # why, by method
+    also_in_calibration: dict[str, int]  # by set
+    best: str
+    command: str
+
+
+@dataclass(frozen=True, eq=False)
+class TritonResult(Record):
+    name: str
+    backend: str
+    max_batch: int
+    folder: str
+    cpu_only: bool
+    tensorrt: str | None  # the version that the server must have
+    gpu: str | None
+    container_tensorrt: str | None
+
+
+@dataclass(frozen=True, eq=False)
+class DeepStreamResult(Record):
+    folder: str
+    files: list[str]
+
+
+@dataclass(frozen=True, eq=False)
+class DemoResult(Record):
+    export: ExportResult
+    evaluate: EvaluateResult
+    bench: BenchResult

@@ -1,0 +1,69 @@
+"""What an exported graph says about itself, in its ONNX metadata."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from edgeood.checksums import BLANK_SEAL, SEAL_KEY
+from edgeood.data.classes import Classes
+from edgeood.data.preprocessing import InputSpec
+from edgeood.errors import EdgeoodError
+from edgeood.names import METADATA_KEY, MODEL_FILE
+from edgeood.options import StrPath, user_path
+from edgeood.records import RecordReader
+from edgeood.results import DetectorSummary
+
+VERSION = 2
+
+
+@dataclass(frozen=True)
+class Description:
+    model: str
+    method: str
+    precision: str
+    target: str | None  # the one runtime family that an integer graph suits
+    top1_agreement: float | None  # with float32
+    input: InputSpec
+    classes: Classes
+    taps: tuple[str, ...]
+    trajectory_layers: tuple[str, ...]
+    images: int
+    skipped_images: int
+    labels: str
+    classes_without_images: tuple[int, ...]
+    false_alarm_rate: float
+    expected_false_alarm_rate: float
+    threshold: float
+    input_range: tuple[float, float] | None = None  # of the calibration inputs, where no preprocessing tells it
+
+    def to_metadata(self) -> dict[str, str]:
+        return {METADATA_KEY: json.dumps({"version": VERSION, SEAL_KEY: BLANK_SEAL, **asdict(self)})}
+
+    @classmethod
+    def from_metadata(cls, metadata: Mapping[str, str], path: Path) -> "Description":
+        if METADATA_KEY not in metadata:
+            raise EdgeoodError(f"{path} holds no detector. Make one with `edgeood export {path} --data DIR -o OUT`.")
+        damaged = f"The metadata of {path} is damaged"
+        record = RecordReader(metadata[METADATA_KEY], path, VERSION, damaged, "Copy or export it again.")
+        if record.version > 1:
+            record.convert(record.fields.get(SEAL_KEY), str)
+        return record.convert(record.fields, cls)
+
+    def summary(self) -> DetectorSummary:
+        """With the counts of the long lists, and not the lists."""
+        missing = [self.classes.names[index] for index in self.classes_without_images]
+        count = len(self.classes.names)
+        shown: dict[str, Any] = asdict(self) | {"classes": count, "classes_covered": count - len(missing)}
+        shown["classes_without_images"] = missing
+        return DetectorSummary(**{each.name: shown[each.name] for each in fields(DetectorSummary)})
+
+
+def model_path(bundle: StrPath) -> Path:
+    """The graph of an exported folder, or the file itself."""
+    given = user_path(bundle)
+    path = given / MODEL_FILE if given.is_dir() else given
+    if not path.is_file():
+        raise EdgeoodError(f"{path} does not exist. Give the folder that `edgeood export` wrote.")
+    return path

@@ -1,0 +1,30 @@
+"""What a front end hands back."""
+
+import hashlib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import onnx_ir as ir
+
+from edgeood.arrays import Shape
+from edgeood.data.classes import Classes
+from edgeood.data.preprocessing import Preprocessing
+from edgeood.sources.inputs import DeclaredShape
+
+
+@dataclass(frozen=True)
+class Opened:
+    """A model, before its input's size is settled."""
+
+    convert: Callable[[Shape], ir.Model]
+    fingerprint: str
+    declared: DeclaredShape | None = None
+    preprocessing: Preprocessing | None = None
+    classes: Classes | None = None
+    takes_pixels: bool = False
+
+
+def fingerprint(weights: Iterable[Any]) -> str:
+    """A digest of the weights that depends on neither their names nor their order."""
+    return hashlib.sha256(b"".join(sorted(hashlib.sha256(each).digest() for each in weights))).hexdigest()
