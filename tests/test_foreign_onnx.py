@@ -172,7 +172,9 @@ def test_an_already_quantised_graph(detector, cnn, tmp_path, form, method):
     quantization.quantize_static(cnn, path, Reader(), **kinds)
     found, fresh = detector(path, inputs(200), method=method), inputs(200, seed=1)
     assert (len(found.description.taps), found.description.target) == (5, "cpu")
-    np.testing.assert_allclose(found(fresh).logits, run(path, fresh)["scores"], atol=0.25)
+    exact = onnxruntime.SessionOptions()  # without VNNI, the model as it came saturates
+    exact.add_session_config_entry("session.x64quantprecision", "1")
+    np.testing.assert_allclose(found(fresh).logits, run(networks.session(path, exact), fresh)["scores"], atol=0.1)
     assert found(fresh).is_ood.mean() < 0.12
     assert found(networks.normalised(networks.strangers(50))).is_ood.mean() > 0.9
 
