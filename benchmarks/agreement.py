@@ -25,7 +25,7 @@ CHANNELS = 16  # few enough that the covariance is well conditioned
 
 def ours(model, data, fresh, **options):
     with tempfile.TemporaryDirectory() as out:
-        edgeood.export(model, data, out, **options)
+        edgeood.export(model, data, out, keep_strangers=True, **options)
         return edgeood.load(out)(fresh).ood_score
 
 
@@ -58,6 +58,8 @@ def baselines(model, z, labels, fresh):
     yield "kl-matching", "pytorch-ood", pytorch_ood.KLMatching(model).fit_logits(logits).predict_logits(fresh_logits)
     yield "igeood", "detectors", -fitted("igeood_logits", "IgeoodLogits")(fresh)
     yield "mahalanobis", "pytorch-ood", distance(z, fresh)
+    yield "unit-mahalanobis", "pytorch-ood", distance(unit(z), unit(fresh))
+    yield "fdbd", "pytorch-ood", pytorch_ood.fDBD(None, head).fit_features(z, labels).predict_features(fresh)
     relative = pytorch_ood.RMD(None).fit_features(unit(z), labels)
     yield "relative-mahalanobis", "pytorch-ood", count * relative.predict_features(unit(fresh))
     with torch.enable_grad():

@@ -40,6 +40,8 @@ def export(
     method: str | None = None,
     false_alarm_rate: float | None = None,
     labels: Labels = "auto",
+    unseen: bool = False,
+    keep_strangers: bool = False,
     precision: Precision | None = None,
     target: Target | None = None,
     weights: StrPath | None = None,
@@ -73,6 +75,8 @@ def export(
         method: One of those in docs/methods.md.
         false_alarm_rate: The share of fresh in-distribution images to flag. Default: 0.05.
         labels: `auto` takes true labels if they name the model's classes, and else predictions.
+        unseen: The network was not trained on `data`, so the threshold needs no allowance for that.
+        keep_strangers: Do not set aside images that are unlike the rest, or in a folder that is no class.
         precision: Default: fp32.
         target: Whose INT8 form. Default: tensorrt with `engine`, else cpu.
         weights: A fine-tuned checkpoint of the named architecture.
@@ -106,6 +110,8 @@ def calibrate(
     method: str | None = None,
     false_alarm_rate: float | None = None,
     labels: Labels = "auto",
+    unseen: bool = False,
+    keep_strangers: bool = False,
     precision: Precision | None = None,
     target: Target | None = None,
     weights: StrPath | None = None,
@@ -144,6 +150,8 @@ def compare(
     report: StrPath | None = None,
     false_alarm_rate: float | None = None,
     labels: Labels = "auto",
+    unseen: bool = False,
+    keep_strangers: bool = False,
     precision: Precision | None = None,
     target: Target | None = None,
     weights: StrPath | None = None,
@@ -177,7 +185,7 @@ def compare(
 def evaluate(
     bundle: StrPath,
     inside: Any,
-    ood: Any,
+    ood: Any = None,
     *,
     report: StrPath | None = None,
     runtime: RuntimeName = "auto",
@@ -188,7 +196,7 @@ def evaluate(
     Args:
         bundle: The folder that `export` wrote.
         inside: Fresh in-distribution images.
-        ood: One set of out-of-distribution images, a list or tuple of sets, or a dict of them by name.
+        ood: One set of out-of-distribution images, a list or tuple of sets, or a dict of them by name. Optional.
         report: Also write this HTML page, with charts and the worst mistakes.
         runtime: Where the detector runs.
         gpu: A GPU's number.

@@ -22,6 +22,8 @@ class Recipe:
     precision: str = "fp32"
     target: str | None = None  # whose INT8 form; None in any other precision
     input: str = "float32"
+    unseen: bool = False  # whether the user vouches that the network was not trained on the images
+    keep_strangers: bool = False
     # The model settles these three.
     logits: str | None = None  # the output that was named, if one was
     taps: tuple[str, ...] = ()  # tensors
@@ -74,7 +76,7 @@ class Recipe:
         ]
 
 
-OPTIONS = ("method", "false_alarm_rate", "labels", "precision", "target", "input")
+OPTIONS = ("method", "false_alarm_rate", "labels", "precision", "target", "input", "unseen", "keep_strangers")
 
 
 def require_method_options(given: Collection[str], methods: Collection[str]) -> None:

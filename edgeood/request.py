@@ -23,8 +23,9 @@ class Request:
     @classmethod
     def of(cls, *, runtime: str = "auto", gpu: int | None = None, cache: bool = True, **options: Any) -> "Request":
         given = {name: _plain(name, value) for name, value in options.items() if value is not None}
-        if given.get("labels") == "auto":
-            del given["labels"]
+        # These are the signatures' defaults, and so say nothing against a saved calibration.
+        unset = {"labels": "auto", "unseen": False, "keep_strangers": False}
+        given = {name: value for name, value in given.items() if name not in unset or value != unset[name]}
         model = {each.name: given.pop(each.name) for each in fields(ModelOptions) if each.name in given}
         return cls(ModelOptions(**model), given, RuntimeChoice(runtime, gpu), cache)
 

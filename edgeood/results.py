@@ -32,7 +32,12 @@ class DetectorSummary(Record):
     classes_without_images: list[str]
     false_alarm_rate: float
     expected_false_alarm_rate: float
+    false_alarm_range: tuple[float, float] | None  # where the real rate lies for 95 of 100 such calibration sets
     threshold: float
+    threshold_from: str | None
+    scenes: int | None
+    set_aside_images: int
+    self_test: dict[str, float]  # the share of each fault that is caught
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +71,7 @@ class BuildResult(EngineSummary):
 @dataclass(frozen=True, eq=False)
 class CalibrateResult(DetectorSummary):
     runtime: str | None  # where the network ran, if it did
+    set_aside: list[str]  # the images that were left out as strangers
     files: list[str]
 
 
@@ -155,10 +161,19 @@ class SetSummary(Record):
 
 
 @dataclass(frozen=True, eq=False)
+class ClassRate(Record):
+    name: str
+    images: int
+    false_alarm_rate: float
+
+
+@dataclass(frozen=True, eq=False)
 class InsideSummary(SetSummary):
     false_alarm_rate: float
     accuracy: float | None
     accuracy_on_accepted: float | None
+    classes_are: str  # "true" or "predicted"
+    by_class: list[ClassRate]  # the highest rate first
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,6 +195,7 @@ class EvaluateResult(Record):
 @dataclass(frozen=True, eq=False)
 class SetSeparation(Separation):
     name: str
+    caught: float  # at a threshold that flags the asked share of the in-distribution set
 
 
 @dataclass(frozen=True, eq=False)
@@ -187,6 +203,7 @@ class MethodRanking(Separation):
     """The figures are means over the sets."""
 
     method: str
+    caught: float
     ood: list[SetSeparation]
     overhead: float  # fused / forward, estimated
     added_bytes: int
@@ -197,6 +214,7 @@ class CompareResult(Record):
     model: str
     runtime: str
     conventions: str
+    false_alarm_rate: float  # at which `caught` is measured
     methods: list[MethodRanking]  # the best first
     not_applicable: dict[str, str]  # why, by method
     also_in_calibration: dict[str, int]  # by set

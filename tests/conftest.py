@@ -92,7 +92,7 @@ def write_folder(tmp_path_factory):
         for index, (frame, folder) in enumerate(
             zip(frames, itertools.repeat("") if folders is None else folders, strict=False)
         ):
-            (root / str(folder)).mkdir(exist_ok=True)
+            (root / str(folder)).mkdir(parents=True, exist_ok=True)
             Image.fromarray(frame).save(root / str(folder) / f"{index:04}.png")
         return root
 

@@ -86,7 +86,7 @@ def test_a_new_method_with_an_option_needs_only_its_class_and_the_table(export, 
     np.testing.assert_allclose(edgeood.load(again)(inputs(3)).ood_score, expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("method", ["scale", "blend", "odin", "cosine"])
+@pytest.mark.parametrize("method", ["scale", "composite", "blend", "odin", "cosine"])
 def test_retuning_a_constant_leaves_saved_calibrations_as_they_were(export, save, monkeypatch, method):
     model, batch = save(networks.classifier(classes=30)), inputs(150, classes=30)
     out, old = export(model, batch, method=method), METHODS[method].Parameters

@@ -79,7 +79,16 @@ def vim(k):
     return alpha * np.linalg.norm((k.z - origin) @ minor, axis=1) + energy(k, k.z)
 
 
+def fdbd(k):
+    predicted = k.logits.argmax(axis=1)
+    apart = cdist(k.weights.T, k.weights.T)[predicted] + np.eye(5)[predicted]
+    to_boundaries = (k.logits.max(axis=1, keepdims=True) - k.logits) / apart
+    return -to_boundaries.sum(axis=1) / 4 / np.linalg.norm(k.z - k.fit[-2].mean(axis=0), axis=1)
+
+
 REFERENCES = {
+    "fdbd": fdbd,
+    "unit-mahalanobis": lambda k: np.sqrt(squared_mahalanobis(unit(k.fit[-2]), k.labels, unit(k.z))),
     "msp": lambda k: -k.p.max(axis=1),
     "odin": lambda k: -softmax(k.logits / 1000, axis=1).max(axis=1),
     "energy": lambda k: energy(k, k.z),
@@ -127,7 +136,7 @@ def test_a_row_that_is_not_finite_is_flagged_and_disturbs_no_other(export, cnn, 
         np.testing.assert_array_equal(found[name][[0, 2, 5]], expected[[0, 2, 5]])
 
 
-@pytest.mark.parametrize("method", ["dice", "vim", "react", "scale", "gradnorm", "clipped-projection"])
+@pytest.mark.parametrize("method", ["dice", "vim", "react", "scale", "gradnorm", "clipped-projection", "fdbd"])
 def test_a_method_that_needs_a_linear_head_says_so(export, save, method):
     g = Graph(["N", 3, 16, 16])
     g.Flatten(g.GlobalAveragePool(g.conv(networks.cnn_body(g, g.input), 24, 5)), name="scores")

@@ -26,13 +26,14 @@ def test_its_measures_follow_their_definitions(detector, save, classes):
     likeliest = p * (p >= np.sort(p, axis=1)[:, [-min(16, classes)]])
     agreement = np.sum(likeliest * (unit(fresh_embedding) @ prototypes.T), axis=1)
 
-    result = detector(model, (normalised(frames), labels), outputs=["trajectory"])(fresh)
+    result = detector(model, (normalised(frames), labels), method="blend", outputs=["trajectory"])(fresh)
     np.testing.assert_allclose(result.trajectory, np.column_stack([*shortfalls, agreement, p.max(axis=1)]), atol=2e-4)
 
 
+@pytest.mark.parametrize("method", ["blend", "composite"])
 @pytest.mark.parametrize("family", ["cnn", "vit"])
-def test_it_flags_strangers_blanks_and_inputs_scaled_far_up(detector, request, family):
-    found = detector(request.getfixturevalue(family), inputs(200))
+def test_it_flags_strangers_blanks_and_inputs_scaled_far_up(detector, request, family, method):
+    found = detector(request.getfixturevalue(family), inputs(200), method=method)
     assert found(normalised(networks.strangers(50))).is_ood.mean() > 0.9
     assert found(np.zeros((1, 3, 16, 16), np.float32)).is_ood.all()
     for scale in (255, 1e10, 1e20, 1e36):
@@ -41,14 +42,18 @@ def test_it_flags_strangers_blanks_and_inputs_scaled_far_up(detector, request, f
         assert result.is_ood.all(), scale
 
 
-def test_a_stray_prediction_does_not_open_a_class(detector, cnn):
+@pytest.mark.parametrize("method", ["blend", "composite"])
+def test_a_stray_prediction_does_not_open_a_class(detector, cnn, method):
     frames, labels = pictures(400)
     known = np.concatenate([frames[labels < 4], frames[labels == 4][:1]])
     fresh, fresh_labels = pictures(100, seed=1)
-    assert detector(cnn, normalised(known))(normalised(fresh[fresh_labels == 4])).is_ood.all()
+    assert detector(cnn, normalised(known), method=method, keep_strangers=True)(
+        normalised(fresh[fresh_labels == 4])
+    ).is_ood.all()
 
 
+@pytest.mark.parametrize("method", ["blend", "composite"])
 @pytest.mark.parametrize("family", ["cnn", "vit"])
-def test_its_score_is_about_zero_for_a_usual_image_and_one_at_the_edge(detector, request, family):
-    scores = detector(request.getfixturevalue(family), inputs(1000))(inputs(1000, seed=1)).ood_score
+def test_its_score_is_about_zero_for_a_usual_image_and_one_at_the_edge(detector, request, family, method):
+    scores = detector(request.getfixturevalue(family), inputs(1000), method=method)(inputs(1000, seed=1)).ood_score
     assert np.quantile(scores, [0.5, 0.95]) == pytest.approx([0.1, 1.05], abs=0.25)

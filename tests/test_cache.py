@@ -15,13 +15,13 @@ from edgeood.calibration.store import Store
 
 @pytest.fixture
 def stored(monkeypatch, tmp_path):
-    """A list that grows by the size of each batch that the network runs for the store."""
+    """A list that grows by the number of the user's images in each batch that the network runs for the store."""
     monkeypatch.setenv("EDGEOOD_CACHE", str(tmp_path / "cache"))
     sizes, append = [], Store.write
 
     def counting(self, rows, values, records):
         append(self, rows, values, records)
-        sizes.append(len(records))
+        sizes.append(np.count_nonzero(records["digest"]))  # altered copies have none
 
     monkeypatch.setattr(Store, "write", counting)
     return sizes
@@ -29,9 +29,10 @@ def stored(monkeypatch, tmp_path):
 
 def test_another_rate_or_method_does_not_run_the_network_again(export, cnn, photos, stored):
     export(cnn, photos, method="gram", **HALF)
+    runs = len(stored)
     for options in ({}, {"method": "vim"}, {"false_alarm_rate": 0.1}, {"method": "gram", "cut_off": 0.2}):
         export(cnn, photos, **options, **HALF)
-    assert sum(stored) == 100
+    assert (sum(stored), len(stored)) == (100, runs)
 
 
 def test_gram_after_another_method_matches_gram_alone(detector, cnn, photos, stored):
@@ -95,7 +96,7 @@ def test_old_features_make_room_and_no_cache_keeps_none(export, cnn, stored, mon
     assert len(folders()) == 1
 
 
-@pytest.mark.parametrize("method", ["blend", "projection", "gram", "mahalanobis"])
+@pytest.mark.parametrize("method", ["composite", "projection", "gram", "mahalanobis"])
 def test_memory_does_not_follow_the_size_of_the_features(save, tmp_path, method):
     g = networks.Graph(["N", 8])
     g.Gemm(g.Relu(g.linear(g.input, 8, 1024)), g.normal(1024, 3, fan_in=1024), name="scores")

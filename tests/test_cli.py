@@ -42,7 +42,7 @@ def test_the_main_job(cnn, photos, tmp_path, command):
     timed = json.loads(command("bench", out, "--batch-sizes", "1,3", "--seconds", 0, "--json").stdout)
     assert [each["batch"] for each in timed["results"]] == [1, 3]
     assert json.loads(command("inspect", out, "--json").stdout)["outputs"]["trajectory"] == ["N", 5]
-    assert "blend" in command("inspect", out).stdout
+    assert "composite" in command("inspect", out).stdout
 
 
 def test_calibrate_then_export(cnn, photos, tmp_path, command):
@@ -75,7 +75,7 @@ def test_inspect_lists_candidates_and_takes_other_taps(cnn, command):
         ("export {cnn} -o {out}", "either --data"),
         ("export {cnn} --data nowhere -o {out}", "nowhere does not exist"),
         ("export {cnn} --data {photos} -o {cnn}", "is a file"),
-        ("export {cnn} --data {photos} -o {out} --method best", "Choose from: blend"),
+        ("export {cnn} --data {photos} -o {out} --method best", "Choose from: composite"),
         ("export {cnn} --data {photos} -o {out} --method msp --outputs trajectory", "no trajectory"),
         ("export {cnn} --data {photos} -o {out} --mean 0.5 0.4 --std 1", "3 channel"),
         ("export {cnn} --data {photos} -o {out} --mean 0 --std 1 --resize 8", "Check --resize"),

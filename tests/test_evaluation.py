@@ -9,7 +9,9 @@ from networks import HALF, pictures
 
 import edgeood
 from edgeood.calibration.store import Store
+from edgeood.evaluation.figures import histograms
 from edgeood.evaluation.metrics import separation, separation_intervals, share_interval
+from edgeood.evaluation.sets import ScoredSet
 from edgeood.scores import METHODS
 from edgeood.timing import ratio
 
@@ -78,18 +80,49 @@ def test_compare_ranks_every_method_from_one_pass(cnn, photos, fresh, faded, com
     monkeypatch.setenv("EDGEOOD_CACHE", str(tmp_path))
     monkeypatch.chdir(tmp_path)
     seen, append = [], Store.write
-    monkeypatch.setattr(Store, "write", lambda self, *batch: (seen.append(len(batch[0])), append(self, *batch)))
+    monkeypatch.setattr(
+        Store, "write", lambda self, *batch: (seen.append(np.count_nonzero(batch[2]["digest"])), append(self, *batch))
+    )
     words = ["--data", photos, "--in", fresh, "--ood", faded, "--mean", 0.5, "--std", "1/2", "--json"]
     result = json.loads(command("compare", cnn, *words).stdout)
     assert sum(seen) == 100 + 60 + 50
     assert {each["method"] for each in result["methods"]} == set(METHODS)
-    caught = [each["tnr_at_95_tpr"] for each in result["methods"]]
+    caught = [each["caught"] for each in result["methods"]]
     assert caught == sorted(caught, reverse=True)
 
     assert command(*shlex.split(result["command"])[1:]).exit_code == 0
     deployed = edgeood.evaluate("out", fresh, faded)
     assert deployed["method"] == result["best"]
     assert deployed["ood"][0]["auroc"] == pytest.approx(result["methods"][0]["auroc"], abs=1e-3)
+
+
+def test_evaluate_needs_no_ood_set_and_gives_false_alarms_by_class(bundle, fresh, tmp_path, command):
+    flagged = [edgeood.load(bundle)(fresh / name).is_ood.mean() for name in "01234"]
+    result = edgeood.evaluate(bundle, fresh, report=tmp_path / "report.html")
+    assert {each.name: each.false_alarm_rate for each in result.inside.by_class} == dict(
+        zip("01234", flagged, strict=True)
+    )
+    lines = command("evaluate", bundle, "--in", fresh).stdout.splitlines()
+    assert lines[1].split() == ["Set", "Images", "Flagged"]
+    assert any(line.startswith("False alarms by true class") for line in lines)
+
+
+def test_compare_ranks_at_the_asked_rate_and_shows_each_set(export, cnn, photos, fresh, faded, command):
+    words = ["--data", photos, "--in", fresh, "--ood", faded, photos, "--mean", 0.5, "--std", 0.5, "--methods", "msp"]
+    (ranked,) = json.loads(command("compare", cnn, *words, "--false-alarm-rate", 0.3, "--json").stdout)["methods"]
+    inside, outside = (
+        edgeood.load(export(cnn, photos, method="msp", **HALF))(each).ood_score for each in (fresh, faded)
+    )
+    assert ranked["ood"][0]["caught"] == np.mean(outside > np.sort(inside)[41])  # 18 of the 60 lie above
+    assert f"Set 1 is {faded};" in command("compare", cnn, *words).stdout
+
+
+def test_a_few_huge_scores_do_not_squeeze_the_histogram():
+    scores = [np.r_[np.linspace(0, 1, 98), 1e38, 1e6], np.full(10, 1e38)]
+    sets = [ScoredSet("set", None, None, each, None, None, None, len(each)) for each in scores]
+    top, bottom = histograms(sets, 0.95).axes
+    assert top.get_xlim()[1] < 2.5
+    assert bottom.get_title("right") == "100% higher still →"
 
 
 def test_compare_says_why_a_method_does_not_apply(save):

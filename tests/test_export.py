@@ -162,7 +162,7 @@ def test_preprocessing_is_never_guessed(export, cnn, photos):
 
 def test_calibration_rows_that_are_not_finite_are_counted_and_left_out(detector, cnn):
     spoiled = np.concatenate([inputs(40), np.full((2, 3, 16, 16), np.nan, np.float32)])
-    found, clean = detector(cnn, spoiled), detector(cnn, inputs(40))
+    found, clean = detector(cnn, spoiled, **HALF), detector(cnn, inputs(40), **HALF)
     assert (found.description.images, found.description.skipped_images) == (40, 2)
     assert found.description.threshold == pytest.approx(clean.description.threshold, rel=1e-4)
 
@@ -173,7 +173,7 @@ def test_a_misspelled_option_is_not_swallowed(export, cnn):
 
 
 def test_an_array_is_cropped_like_a_file_unless_the_graph_takes_frames(export, cnn, write_folder):
-    frames, options = pictures(39)[0], {"crop": 0.5, "method": "max-logit", **HALF}
+    frames, options = pictures(39)[0], {"crop": 0.5, "method": "max-logit", "unseen": True, **HALF}
     usual = edgeood.load(export(cnn, frames, **options))
     np.testing.assert_array_equal(usual(frames).ood_score, usual(write_folder(frames)).ood_score)
 

@@ -45,7 +45,7 @@ def test_labels_outside_the_classes_are_refused(export, cnn):
 def test_a_generator_is_read_once_and_loses_no_batch(detector, cnn):
     frames, labels = pictures(60)
     batches = ((normalised(frames[i : i + 7]), labels[i : i + 7]) for i in range(0, 60, 7))
-    streamed, whole = detector(cnn, batches, **HALF), detector(cnn, (normalised(frames), labels))
+    streamed, whole = detector(cnn, batches, **HALF), detector(cnn, (normalised(frames), labels), **HALF)
     assert streamed.description.images == 60
     np.testing.assert_allclose(streamed(frames).ood_score, whole(normalised(frames)).ood_score, atol=1e-3)
 

@@ -42,6 +42,7 @@ def test_the_score_stays_in_float32(export, cnn):
     ours = [node for node in graph.node if node.name.startswith("edgeood/")]
     assert {node.op_type for node in ours if types.get(node.output[0]) == TensorProto.FLOAT16} == {
         "GlobalMaxPool",
+        "GlobalAveragePool",
         "Flatten",
     }
 
@@ -64,7 +65,7 @@ def test_tensorrt_gets_each_skip_connection_as_integers_and_each_branch_as_it_is
 
 
 def test_the_threshold_is_fitted_on_the_reduced_graph(export, cnn):
-    out = export(cnn, inputs(39), precision="int8", method="max-logit")
+    out = export(cnn, inputs(39), precision="int8", method="max-logit", unseen=True)
     second_highest = np.sort(networks.run(out / "model.onnx", inputs(39))["ood_score"][:, 0])[-2]
     assert edgeood.load(out).description.threshold == pytest.approx(second_highest, abs=1e-5)
 

@@ -18,7 +18,7 @@ def _gpu(request):
 
 
 CASES = [
-    *((family, "blend", precision) for family in ("cnn", "vit") for precision in ("fp32", "fp16", "int8")),
+    *((family, "composite", precision) for family in ("cnn", "vit") for precision in ("fp32", "fp16", "int8")),
     ("cnn", "projection", "fp16"),
     ("cnn", "gram", "fp16"),
 ]

@@ -14,7 +14,7 @@ def test_the_false_alarm_rate_holds_on_fresh_images(detector, cnn, method):
     assert found(inputs(2000, seed=1)).is_ood.mean() == pytest.approx(0.1, abs=0.036)
 
 
-@pytest.mark.parametrize("method", ["blend", "projection", "cosine", "gram", "mahalanobis"])
+@pytest.mark.parametrize("method", ["composite", "blend", "projection", "cosine", "gram", "mahalanobis"])
 @pytest.mark.parametrize("each_class", [1, 2, 4])
 def test_it_is_not_exceeded_with_few_images_a_class(detector, save, method, each_class):
     model = save(networks.classifier(classes=40))
@@ -60,7 +60,7 @@ def test_the_p_value_is_the_rank_among_calibration_scores(detector, cnn, count):
     # The largest logit needs no fitting, so its held-out scores are simply its scores.
     known, fresh = (-networks.run(cnn, batch)["scores"].max(axis=1) for batch in (inputs(count), inputs(500, seed=1)))
     expected = (1 + (known >= fresh[:, None]).sum(axis=1)) / (count + 1)
-    result = detector(cnn, inputs(count), method="max-logit", outputs=["p_value"])(inputs(500, seed=1))
+    result = detector(cnn, inputs(count), method="max-logit", unseen=True, outputs=["p_value"])(inputs(500, seed=1))
     np.testing.assert_allclose(result.p_value, expected, rtol=0.01, atol=1 / count)
     np.testing.assert_array_equal(result.is_ood, result.p_value <= 0.05)
 

@@ -38,7 +38,8 @@ def overflowing(save):
 
 
 @pytest.mark.parametrize(
-    ("family", "method"), [("cnn", "blend"), ("vit", "blend"), ("cnn", "gram"), ("cnn", "knn"), ("overflowing", "msp")]
+    ("family", "method"),
+    [("cnn", "composite"), ("vit", "composite"), ("cnn", "gram"), ("cnn", "knn"), ("overflowing", "msp")],
 )
 def test_every_float32_layer_that_the_parser_makes_is_pinned(export, request, tmp_path, family, method):
     """The real parser makes the layers and, being strongly typed, also says which type each should have."""
@@ -82,7 +83,7 @@ def in_float16(model):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("method", ["blend", "projection", "energy"])
+@pytest.mark.parametrize("method", ["composite", "blend", "projection", "energy"])
 def test_a_score_in_float16_does_not_flag_bright_frames(export, save, method):
     g = networks.Graph(["N", 3, 160, 160])
     small = g.AveragePool(g.Sub(g.input, 2.0), kernel_shape=[10, 10], strides=[10, 10])

@@ -13,22 +13,19 @@ from edgeood.calibration.artifact import Calibration
 from edgeood.calibration.threshold import alarm_rank
 from edgeood.errors import EdgeoodError
 from edgeood.graph.builder import Builder, prune
-from edgeood.scores.base import Score
+from edgeood.scores.base import Score, Statistics
 from edgeood.scores.features import ScoreBuilder
 
 _KNOTS = 2048  # held-out scores that a p-value is compared with, at most
 
 
 def fuse(network: ir.Model, score: Score, calibration: Calibration, outputs: Collection[str]) -> ir.Model:
-    op = ScoreBuilder(network.clone())
-    others = list(op.model.graph.outputs)[1:]
-    for value in others:
-        op.model.graph.outputs.remove(value)
-
     statistics, description = calibration.statistics, calibration.description
-    value = _fail_closed(op, score.emit(op, statistics), score, calibration)
-    op.output(names.OOD_SCORE, value, 1)
-    op.output(names.IS_OOD, op.Greater(value, description.threshold), 1, ir.DataType.BOOL)
+    op = fuse_score(network, score, statistics, description.threshold)
+    others = list(op.model.graph.outputs)[1:-2]  # the network's own, which go last
+    value = op.model.graph.outputs[-2]
+    for each in others:
+        op.model.graph.outputs.remove(each)
     if names.P_VALUE in outputs:
         op.output(names.P_VALUE, _p_value(op, value, calibration.held_out, description.false_alarm_rate), 1)
     if names.TRAJECTORY in outputs:
@@ -37,19 +34,27 @@ def fuse(network: ir.Model, score: Score, calibration: Calibration, outputs: Col
     return prune(op.model)
 
 
+def fuse_score(network: ir.Model, score: Score, statistics: Statistics, threshold: float) -> ScoreBuilder:
+    """A builder on a copy of the network, whose last two outputs are the score and the verdict."""
+    op = ScoreBuilder(network.clone())
+    value = op.output(names.OOD_SCORE, _fail_closed(op, score.emit(op, statistics), score, statistics), 1)
+    op.output(names.IS_OOD, op.Greater(value, threshold), 1, ir.DataType.BOOL)
+    return op
+
+
 def require_outputs(score: Score, method: str, outputs: Collection[str]) -> None:
     if names.TRAJECTORY in outputs and not score.layers:
         raise EdgeoodError(f"{method} looks at one layer, so it has no trajectory. Leave that out of --outputs.")
 
 
-def _fail_closed(op: ScoreBuilder, measures: Value, score: Score, calibration: Calibration) -> Value:
+def _fail_closed(op: ScoreBuilder, measures: Value, score: Score, statistics: Statistics) -> Value:
     """The score, or the worst one if the input or a measure is not finite.
 
     A comparison does it, since every one with NaN is false. TensorRT 8.5 has no IsInf, and later ones fold x - x to 0.
     """
-    value = score.combine(op, measures, calibration.statistics)
+    value = score.combine(op, measures, statistics)
     # TensorRT's Min, Max and Clip, and any choice of a class, can drop a NaN. So all that the score read is watched.
-    widths = {measures: score.measures, value: 1} | {taken: feature.width for feature, taken in op.taken.items()}
+    widths = {measures: len(score.memorised), value: 1} | {taken: feature.width for feature, taken in op.taken.items()}
     if (level := _input_level(op)) is not None:
         widths[level] = 1
     count = sum(widths.values())

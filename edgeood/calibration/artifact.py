@@ -9,14 +9,17 @@ from typing import Any
 import numpy as np
 
 from edgeood.arrays import Array
+from edgeood.calibration.layout import pixel_layout
 from edgeood.calibration.migration import from_version_1
 from edgeood.calibration.score_probe import ScoreProbe
+from edgeood.calibration.self_test import require_gross_faults_caught, shares_caught
 from edgeood.calibration.threshold import threshold_for
 from edgeood.errors import EdgeoodError, explained
 from edgeood.graph.anatomy import Anatomy
 from edgeood.graph.head import Head
 from edgeood.graph.taps import Tap
 from edgeood.precision.conversion import Plan
+from edgeood.progress import log
 from edgeood.recipe import Recipe
 from edgeood.records import RecordReader
 from edgeood.runtime.description import Description
@@ -24,7 +27,7 @@ from edgeood.scores.base import Score, Statistics
 
 FORMAT = "edgeood-calibration"
 VERSION = 2
-_STATISTIC = "statistics/"
+_STATISTIC, _FAULT = "statistics/", "self-test/"
 _CURE = "Copy it again, or make a new one with `edgeood calibrate`."
 
 
@@ -50,19 +53,36 @@ class Calibration(Header):
     held_out: Array  # scores, from the largest down
     digests: Array  # of the calibration images
     probe: ScoreProbe | None  # version 1 has none
+    fault_scores: dict[str, Array]  # of the self-test's images, by fault
 
     def make_score(self, head: Head | None, whose: object) -> Score:
         """The score as it was calibrated, for a network with this head. `whose` names the file in a message."""
         anatomy = Anatomy(self.taps[:-1], self.taps[-1], self.embedding, head, user_chose_taps=self.user_chose_taps)
+        anatomy = replace(anatomy, pixels=pixel_layout(self.description.input, self.description.input_range))
         score = self.recipe.make_score(anatomy)
         if self.probe is not None:
             self.probe.check(score, self.statistics, self.held_out, whose)
         return score
 
     def at_rate(self, rate: float) -> "Calibration":
-        threshold, expected = threshold_for(self.held_out, rate)
+        """With its threshold set for this rate, if that passes the self-test."""
+        threshold = threshold_for(self.held_out, rate)
+        caught = shares_caught(self.fault_scores, threshold.value)
+        require_gross_faults_caught(caught, self.recipe.method)
+        if threshold.expected_rate > rate * (1 + 1e-9):
+            log.warning(
+                "The images show only %d different scenes, too few for a false-alarm rate of %g%%. Expect %.1f%%.",
+                len(self.held_out),
+                100 * rate,
+                100 * threshold.expected_rate,
+            )
         description = replace(
-            self.description, false_alarm_rate=rate, expected_false_alarm_rate=expected, threshold=threshold
+            self.description,
+            false_alarm_rate=rate,
+            expected_false_alarm_rate=threshold.expected_rate,
+            false_alarm_range=threshold.rate_range,
+            threshold=threshold.value,
+            self_test=caught,
         )
         return replace(self, recipe=replace(self.recipe, false_alarm_rate=rate), description=description)
 
@@ -70,6 +90,7 @@ class Calibration(Header):
         header = asdict(Header(**{name: getattr(self, name) for name in Header.__dataclass_fields__}))
         text = json.dumps({"format": FORMAT, "version": VERSION, **header})
         arrays: dict[str, Any] = {f"{_STATISTIC}{name}": value for name, value in self.statistics.items()}
+        arrays |= {f"{_FAULT}{name}": value for name, value in self.fault_scores.items()}
         arrays |= {"signature": self.signature, "held_out": self.held_out, "digests": self.digests}
         if self.probe is not None:
             arrays |= {"probe/features": self.probe.features, "probe/scores": self.probe.scores}
@@ -87,10 +108,11 @@ class Calibration(Header):
         return cls(
             **vars(record.convert(fields, Header)),
             signature=signature,
-            statistics={name[len(_STATISTIC) :]: each for name, each in arrays.items() if name.startswith(_STATISTIC)},
+            statistics=_under(_STATISTIC, arrays),
             held_out=held_out,
             digests=digests,
             probe=probe,
+            fault_scores=_under(_FAULT, arrays),
         )
 
 
@@ -99,6 +121,10 @@ def is_artifact(path: Path) -> bool:
         return f'"format": "{FORMAT}"'.encode() in _read_arrays(path, "header")["header"].tobytes()
     except EdgeoodError:
         return False
+
+
+def _under(prefix: str, arrays: dict[str, Array]) -> dict[str, Array]:
+    return {name.removeprefix(prefix): each for name, each in arrays.items() if name.startswith(prefix)}
 
 
 def _read_arrays(path: Path, *only: str) -> dict[str, Array]:

@@ -36,10 +36,12 @@ def cache_folder(*identity: object) -> Iterator[Path]:
         return
     folder = root / hashlib.sha256(repr((VERSION, *identity)).encode()).hexdigest()[:32]
     with FileLock(folder.with_suffix(".lock")):
+        is_new = not folder.exists()
         folder.mkdir(exist_ok=True)
         os.utime(folder)
         clear_abandoned(root)
-        _evict(root)
+        if is_new:
+            _evict(root)
         yield folder
 
 
@@ -60,7 +62,7 @@ def _evict(root: Path) -> None:
     with suppress(FileNotFoundError):  # another run is evicting too
         folders = [path for path in root.iterdir() if re.fullmatch(r"[0-9a-f]{32}", path.name)]
         for folder in sorted(folders, key=lambda path: -path.stat().st_mtime)[1:]:
-            kept += sum(file.stat().st_size for file in folder.iterdir())
+            kept += sum(file.stat().st_size for file in list(os.scandir(folder)))
             if kept > KEPT_BYTES:
                 with suppress(Timeout), FileLock(folder.with_suffix(".lock"), timeout=0):
                     shutil.rmtree(folder, ignore_errors=True)

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,10 @@ import onnx_ir as ir
 from edgeood.arrays import Array
 from edgeood.calibration.cache import cache_folder
 from edgeood.calibration.extraction import Extractor, tapped
-from edgeood.data.datasets import Dataset
+from edgeood.calibration.layout import pixel_layout
+from edgeood.data.datasets import BATCH_SIZE, Dataset
 from edgeood.data.float_check import require_floats_fit
+from edgeood.data.preprocessing import InputSpec
 from edgeood.errors import EdgeoodError
 from edgeood.graph import io
 from edgeood.graph.anatomy import Anatomy, find_anatomy
@@ -23,7 +25,7 @@ from edgeood.precision.search import SAMPLES, plan_precision
 from edgeood.recipe import Recipe
 from edgeood.request import Request
 from edgeood.scores.base import Score
-from edgeood.scores.features import pooled_features
+from edgeood.scores.features import pooled_features, shared_features
 from edgeood.sources.source import Source, load_source
 
 
@@ -33,9 +35,10 @@ class DeployedNetwork:
     anatomy: Anatomy
     plan: Plan
     model: ir.Model
+    input_range: tuple[float, float] | None  # of the inputs, where no preprocessing tells it
 
     def extractor(self, scores: Sequence[Score], request: Request) -> Extractor:
-        features = [*pooled_features(self.anatomy), *(each for score in scores for each in score.own_features)]
+        features = [*shared_features(self.anatomy), *(each for score in scores for each in score.own_features)]
         return Extractor(self.model, self.source.input, features, request.runtime, cache=request.cache)
 
 
@@ -45,14 +48,23 @@ def open_network(model: Any, data: Dataset, recipe: Recipe, request: Request) ->
     source = load_source(model, request.model, next((each.shape for each in data.floats(1)), None))
     anatomy = find_anatomy(source.network, request.model.taps)
     require_floats_fit(data, source.input)
+    input_range = _input_range(data, source.input)
+    anatomy = replace(anatomy, pixels=pixel_layout(source.input, input_range))
     plan = Plan() if recipe.precision == "fp32" else _plan(source, anatomy, data, recipe, cache=request.cache)
-    return DeployedNetwork(source, anatomy, plan, convert(source.network.model, plan))
+    return DeployedNetwork(source, anatomy, plan, convert(source.network.model, plan), input_range)
 
 
 def signature(source: Source, anatomy: Anatomy) -> Array:
     """The pooled taps of the unconverted network for one fixed input."""
     model = tapped(source.network.model, pooled_features(anatomy))
     return np.hstack([each[0] for each in Probe(model)(source.network.probe_inputs[:1]).values()])
+
+
+def _input_range(data: Dataset, spec: InputSpec) -> tuple[float, float] | None:
+    if spec.preprocessing is not None or not data.floats(1):
+        return None
+    low, high = np.quantile(data.sample(spec, BATCH_SIZE), [0.001, 0.999]).tolist()
+    return low, high
 
 
 def _plan(source: Source, anatomy: Anatomy, data: Dataset, recipe: Recipe, *, cache: bool) -> Plan:

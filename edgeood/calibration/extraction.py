@@ -49,6 +49,7 @@ class Extractor:
         self._identity = io.digest(model) if cache else None
         self._backend: Backend | None = None
         self._network: Runtime | None = None
+        self._is_quiet = False
 
     @property
     def runtime(self) -> str:
@@ -57,8 +58,8 @@ class Extractor:
         return self._backend.name
 
     @contextmanager
-    def extract(self, data: Dataset) -> Iterator[Extracted]:
-        identity = self._identity and data.identity()
+    def extract(self, data: Dataset, *, quietly: bool = False) -> Iterator[Extracted]:
+        identity, self._is_quiet = self._identity and data.identity(), quietly
         if self._backend is None:
             opened = self._choice.start(lambda each: self._open(each, data, identity), integer_target(self._model))
             log.info("Runtime: %s", self.runtime)
@@ -71,7 +72,8 @@ class Extractor:
             extracted = Extracted(store, store.records()[: data.count if rows is not None else None])
             if identity:
                 folder.close()  # its lock; a temporary folder has to stay
-            _warn_of_unusable(extracted.records, data)
+            if not quietly:
+                _warn_of_unusable(extracted.records, data)
             yield extracted
 
     def unload(self) -> None:
@@ -92,7 +94,7 @@ class Extractor:
 
     def _rows_to_run(self, store: Store, data: Images) -> Array:
         missing, unreadable = store.missing(data.count)
-        if stored := data.count - len(missing) - len(unreadable):
+        if (stored := data.count - len(missing) - len(unreadable)) and not self._is_quiet:
             log.info("Reusing the stored features of %s images", f"{stored:,}")
         # What kept an image from being read, such as a missing plugin or a network drive, may be gone.
         retried = data.subset(unreadable).batches(self._spec)
@@ -101,7 +103,9 @@ class Extractor:
 
     def _fill(self, store: Store, data: Dataset, rows: Array | None) -> None:
         if data.count is not None:
-            store.check_space(data.count)
+            need = store.check_space(data.count)
+            if not self._is_quiet:
+                log.info("The features of %s images need %s of disk", f"{data.count:,}", need)
         if isinstance(data, Images) and rows is not None and len(rows) < data.count:
             data = data.subset(rows)
         done = 0

@@ -6,18 +6,18 @@ import numpy as np
 
 from edgeood.calibration.artifact import Calibration
 from edgeood.calibration.deployed import DeployedNetwork, signature
-from edgeood.calibration.labels import choose_labels
 from edgeood.calibration.score_probe import ScoreProbe
-from edgeood.calibration.threshold import cross_fit, require_enough, threshold_for
-from edgeood.data.datasets import BATCH_SIZE, Dataset
+from edgeood.calibration.selection import select
+from edgeood.calibration.threshold import require_enough
+from edgeood.data.datasets import Dataset
 from edgeood.data.opening import open_data
-from edgeood.data.preprocessing import InputSpec
 from edgeood.precision.engine_form import integer_target
 from edgeood.progress import log
 from edgeood.recipe import Recipe
 from edgeood.request import Request
 from edgeood.runtime.description import Description
 from edgeood.scores.base import Score
+from edgeood.scores.stored import StoredScore
 
 
 def open_calibration_data(data: Any, recipe: Recipe) -> Dataset:
@@ -31,21 +31,18 @@ def open_calibration_data(data: Any, recipe: Recipe) -> Dataset:
 
 def fit_calibration(
     network: DeployedNetwork, score: Score, data: Dataset, recipe: Recipe, request: Request
-) -> tuple[Calibration, str]:
-    """The calibration, and the runtime that the network ran on."""
+) -> tuple[Calibration, str, list[str]]:
+    """The calibration, the runtime that the network ran on, and the images that were set aside."""
     source, anatomy, rate = network.source, network.anatomy, recipe.false_alarm_rate
-    input_range = _input_range(data, source.input)
     extractor = network.extractor([score], request)
-    with extractor.extract(data) as extracted:
+    with select(network, extractor, data, recipe) as selection:
         extractor.unload()
-        records = extracted.records[extracted.usable]
-        require_enough(len(records), rate, "usable")
-        labels, kind = choose_labels(data, records, source.classes, score.labels_for(recipe.labels))
+        rows, kind = selection.labelled_for(score)
         log.info("Fitting %s. Labels: %s", recipe.method, kind)
-        rows = extracted.rows(labels)
-        statistics, held_out = cross_fit(score, rows, records["digest"], rate)
-        probe = ScoreProbe.make(score, statistics, rows)
-    threshold, expected = threshold_for(held_out, rate)
+        statistics, held_out = selection.fit(score, rows)
+        stored = StoredScore(score, statistics)
+        probe = ScoreProbe.make(stored, rows)
+        fault_scores = {fault: stored.of_rows(each) for fault, each in selection.faulty.items()}
     description = Description(
         model=source.name,
         method=recipe.method,
@@ -56,14 +53,17 @@ def fit_calibration(
         classes=source.classes,
         taps=tuple(tap.name for tap in anatomy.taps),
         trajectory_layers=tuple(score.layers),
-        images=len(records),
-        skipped_images=len(extracted.records) - len(records),
+        images=len(rows),
+        skipped_images=selection.skipped,
         labels=kind,
-        classes_without_images=tuple(np.setdiff1d(np.arange(anatomy.classes), labels).tolist()),
+        classes_without_images=tuple(np.setdiff1d(np.arange(anatomy.classes), rows.labels).tolist()),
         false_alarm_rate=rate,
-        expected_false_alarm_rate=expected,
-        threshold=threshold,
-        input_range=input_range,
+        expected_false_alarm_rate=rate,  # `at_rate` settles these two
+        threshold=0.0,
+        input_range=network.input_range,
+        scenes=len(np.unique(selection.scenes)),
+        set_aside_images=len(selection.set_aside),
+        threshold_from=selection.threshold_from,
     )
     calibration = Calibration(
         recipe=recipe.for_network(request.model.logits, anatomy, source.input),
@@ -77,14 +77,8 @@ def fit_calibration(
         signature=signature(source, anatomy),
         statistics=statistics,
         held_out=held_out,
-        digests=np.unique(records["digest"]),
+        digests=np.unique(selection.records["digest"]),
         probe=probe,
+        fault_scores=fault_scores,
     )
-    return calibration, extractor.runtime
-
-
-def _input_range(data: Dataset, spec: InputSpec) -> tuple[float, float] | None:
-    if spec.preprocessing is not None:
-        return None
-    low, high = np.quantile(data.sample(spec, BATCH_SIZE), [0.001, 0.999]).tolist()
-    return low, high
+    return calibration.at_rate(rate), extractor.runtime, selection.set_aside

@@ -6,6 +6,7 @@ from typing import Any
 
 from edgeood.calibration.artifact import Calibration
 from edgeood.calibration.deployed import DeployedNetwork, signature
+from edgeood.calibration.threshold import require_enough
 from edgeood.errors import EdgeoodError, some_of
 from edgeood.graph.anatomy import find_anatomy
 from edgeood.graph.probe import relative_difference
@@ -43,7 +44,11 @@ def reuse_calibration(model: Any, path: Path, request: Request) -> tuple[Deploye
             path,
         )
     calibration = replace(saved, description=replace(described, classes=source.classes))
-    network = DeployedNetwork(source, anatomy, saved.plan, convert(source.network.model, saved.plan))
+    network = DeployedNetwork(
+        source, anatomy, saved.plan, convert(source.network.model, saved.plan), described.input_range
+    )
+    if asked.false_alarm_rate != described.false_alarm_rate:
+        require_enough(len(saved.held_out), asked.false_alarm_rate)
     return network, calibration.at_rate(asked.false_alarm_rate)
 
 

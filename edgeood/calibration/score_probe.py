@@ -21,8 +21,7 @@ class ScoreProbe:
     scores: Array
 
     @classmethod
-    def make(cls, score: Score, statistics: Statistics, rows: Rows) -> "ScoreProbe":
-        graph = StoredScore(score, statistics)
+    def make(cls, graph: StoredScore, rows: Rows) -> "ScoreProbe":
         commonest = rows[rows.labels == np.bincount(rows.labels).argmax()]
         groups = [each.sample(_MIXED) for each in (rows, commonest) if each is rows or len(each) >= _MIXED]
         averages = [np.hstack([group.read(each).mean(axis=0) for each in graph.features]) for group in groups]

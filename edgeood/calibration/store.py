@@ -17,7 +17,6 @@ import numpy as np
 
 from edgeood.arrays import Array
 from edgeood.errors import EdgeoodError
-from edgeood.progress import log
 from edgeood.scores.features import Feature
 
 GOOD, UNREADABLE, NOT_FINITE = 0, 1, 2
@@ -94,15 +93,16 @@ class Store:
                 is_whole &= column.is_whole(seeds)
         return np.flatnonzero(~is_whole & ~is_unreadable), np.flatnonzero(is_unreadable)
 
-    def check_space(self, count: int) -> None:
+    def check_space(self, count: int) -> str:
+        """Returns the space needed, in words."""
         columns = [self._records, *self._columns.values()]
         need = sum(max(count - len(each), 0) * (each.row_bytes + _CHECKSUM.itemsize) for each in columns)
-        log.info("The features of %s images need %s of disk", f"{count:,}", _readable(need))
         if need > (free := shutil.disk_usage(self._folder).free):
             raise EdgeoodError(
                 f"The features need {_readable(need)}, and {self._folder.parent} has {_readable(free)} free.\n"
                 "Free some space, use fewer images, or point EDGEOOD_CACHE at a larger disk."
             )
+        return _readable(need)
 
     def write(self, rows: Array, values: Mapping[Feature, Array], records: Array) -> None:
         seeds = _checksums(records, rows)

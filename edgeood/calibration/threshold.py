@@ -5,17 +5,21 @@ fresh one exceeds the m-th largest with probability m / (n + 1).
 """
 
 import math
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
+from scipy import special
 
 from edgeood.arrays import Array
+from edgeood.calibration.memorisation import Warped
 from edgeood.errors import EdgeoodError
 from edgeood.graph.builder import Builder
 from edgeood.graph.probe import Probe
 from edgeood.names import WORST_SCORE
 from edgeood.scores.base import Score, Statistics
 from edgeood.scores.features import ScoreBuilder
-from edgeood.scores.rows import Rows
+from edgeood.scores.rows import Rows, StoredGraph
 from edgeood.scores.stored import worst_unless_finite
 
 FOLDS = 5
@@ -36,45 +40,66 @@ def require_enough(count: int, rate: float, kind: str = "calibration") -> None:
 
 
 def alarm_rank(count: int, rate: float) -> int:
-    """The threshold is the held-out score of this rank, counting the largest as 1."""
-    require_enough(count, rate)
-    return min(math.floor(rate * (count + 1) + 1e-9), count)
+    """The threshold is the held-out score of this rank, counting the largest as 1.
+
+    Near copies and strangers may leave fewer scores than the rate takes. The largest is then the best there is.
+    """
+    return min(max(math.floor(rate * (count + 1) + 1e-9), 1), count)
 
 
-def cross_fit(score: Score, rows: Rows, digests: Array, rate: float) -> tuple[Statistics, Array]:
-    """The statistics of all the rows, and held-out scores from the largest down."""
-    _, first, copy_of = np.unique(digests, return_index=True, return_inverse=True)
-    require_enough(len(first), rate, "different")
-    distinct = np.sort(first)
+def cross_fit(
+    score: Score, rows: Rows, scenes: Array, rate: float, is_unseen: Array | None = None, warped: Warped | None = None
+) -> tuple[Statistics, Array]:
+    """The statistics of all the rows, and held-out scores from the largest down: one a scene, of the unseen ones."""
+    _, first, scene_of = np.unique(scenes, return_index=True, return_inverse=True)
+    one_each = np.sort(first)
     folds = np.empty(len(rows), np.int8)
-    folds[distinct] = _assign_folds(rows.labels[distinct])
-    folds = folds[first[copy_of]]  # a copy of an image must not stay behind when the image is held out
+    folds[one_each] = _assign_folds(rows.labels[one_each])
+    folds = folds[first[scene_of]]  # a near copy of an image must not stay behind when the image is held out
+    one_each = one_each if is_unseen is None else one_each[is_unseen[one_each]]
     is_judged = np.zeros(len(rows), bool)
-    is_judged[distinct[_representative(rows.labels[distinct], score.anatomy.classes, images_needed(rate))]] = True
+    is_judged[one_each[_representative(rows.labels[one_each], score.anatomy.classes, images_needed(rate))]] = True
 
-    parts: list[Array] = []
+    measures: list[Array] = []
+    originals: list[Array] = []
+    copies: list[Array] = []
     for fold in np.unique(folds[is_judged]):
         statistics = score.fit(rows[folds != fold])
-        held_out = rows[is_judged & (folds == fold)]
-        parts += held_out.run(lambda op, fitted=statistics: score.emit(op, fitted), score.block)  # type: ignore[misc]
-        del statistics
-        if sum(map(len, parts)) >= max(ENOUGH, 100 / rate):
+        graph = StoredGraph(partial(score.emit, statistics=statistics))
+        measures += map(graph, rows[is_judged & (folds == fold)].blocks(score.block))
+        if warped is not None:
+            is_here = folds[warped.places] == fold
+            originals += map(graph, rows[warped.places[is_here]].blocks(score.block))
+            copies += map(graph, warped.rows[is_here].blocks(score.block))
+        del statistics, graph
+        if sum(map(len, measures)) >= max(ENOUGH, 100 / rate):
             break
-    measures = np.concatenate(parts)
-    statistics = score.fit(rows) | score.fit_combination(measures)
+    held_out = np.concatenate(measures)
+    if warped is not None and copies:
+        held_out = warped.as_if_unseen(held_out, np.concatenate(originals), np.concatenate(copies), score.memorised)
+    statistics = score.fit(rows) | score.fit_combination(held_out)
 
     op = ScoreBuilder(Builder.empty().model)
-    op.output("score", score.combine(op, op.input("measures", measures.shape[1:]), statistics), 1)
-    scores = worst_unless_finite(Probe(op.model)(measures)["score"][:, 0])
+    op.output("score", score.combine(op, op.input("measures", held_out.shape[1:]), statistics), 1)
+    scores = worst_unless_finite(Probe(op.model)(held_out)["score"][:, 0])
     return statistics, np.sort(scores)[::-1]
 
 
-def threshold_for(held_out: Array, rate: float) -> tuple[float, float]:
-    """The threshold, and the false-alarm rate to expect of it."""
-    threshold = float(held_out[alarm_rank(len(held_out), rate) - 1])
-    if threshold >= np.float32(WORST_SCORE):
+@dataclass(frozen=True)
+class Threshold:
+    value: float
+    expected_rate: float
+    rate_range: tuple[float, float]  # where the real rate lies for 95 of 100 calibration sets of this size
+
+
+def threshold_for(held_out: Array, rate: float) -> Threshold:
+    value = float(held_out[alarm_rank(len(held_out), rate) - 1])
+    if value >= np.float32(WORST_SCORE):
         raise EdgeoodError("The scores of many calibration images overflow. Check the preprocessing and the weights.")
-    return threshold, (int(np.sum(held_out > threshold)) + 1) / (len(held_out) + 1)
+    # The share of fresh scores above the m-th largest of n follows Beta(m, n + 1 - m).
+    rank, count = int(np.sum(held_out > value)) + 1, len(held_out)
+    low, high = special.betaincinv(rank, count + 1 - rank, [0.025, 0.975]).tolist()
+    return Threshold(value, rank / (count + 1), (low, high))
 
 
 def _assign_folds(labels: Array) -> Array:

@@ -127,7 +127,8 @@ def bench(out: str, as_json: bool, **options: Any) -> None:
 
 @cli.command()
 @click.argument("out")
-@parsing.test_set_options
+@parsing.inside_option
+@parsing.ood_option()
 @parsing.report_option
 @parsing.runtime_option
 @json_option
@@ -139,7 +140,8 @@ def evaluate(out: str, inside: Any, ood: tuple[str, ...], as_json: bool, **optio
 @cli.command(cls=CommandWithMethodOptions)
 @click.argument("model")
 @parsing.images_option("--data", required=True, metavar="DATA", help="Calibration images.")
-@parsing.test_set_options
+@parsing.inside_option
+@parsing.ood_option(required=True)
 @parsing.comma_list("--methods", help="Default: all.")
 @parsing.report_option
 @parsing.model_options

@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext, redirect_stdout
+from functools import partial
 from typing import Any
 
 import click
@@ -114,9 +115,9 @@ runtime_option = _group(
     option("--runtime", type=click.Choice(names.RUNTIMES), help="Default: the best one that works here."), gpu_option
 )
 report_option = option("--report", metavar="FILE", help="Also write an HTML page with charts and the worst mistakes.")
-test_set_options = _group(
-    images_option("--in", "inside", required=True, metavar="DIR", help="Fresh in-distribution images."),
-    option("--ood", cls=SeveralPaths, required=True, multiple=True, metavar="DIR...", help="Out-of-distribution sets."),
+inside_option = images_option("--in", "inside", required=True, metavar="DIR", help="Fresh in-distribution images.")
+ood_option = partial(
+    option, "--ood", cls=SeveralPaths, multiple=True, metavar="DIR...", help="Out-of-distribution sets."
 )
 model_options = _group(
     option("--weights", metavar="FILE", help="A fine-tuned checkpoint of the named architecture."),
@@ -141,11 +142,13 @@ input_option = option(
     "--input", type=click.Choice(names.INPUTS), help="uint8 takes NHWC RGB frames, and normalises in the graph."
 )
 method_option = option(
-    "--method", metavar="M", help="blend (default), projection, cosine, gram, or one of docs/methods.md."
+    "--method", metavar="M", help="composite (default), projection, cosine, gram, or one of docs/methods.md."
 )
 calibration_options = _group(
     option("--false-alarm-rate", type=float, metavar="SHARE", help="Of fresh in-distribution images. Default: 0.05."),
     option("--labels", type=click.Choice(names.LABELS), help="Default: true ones if they name the model's classes."),
+    option("--unseen", is_flag=True, help="The network was not trained on these images, so allow nothing for that."),
+    option("--keep-strangers", is_flag=True, help="Keep images that are unlike the rest, or in a folder of no class."),
     option("--precision", type=click.Choice(names.PRECISIONS), help="Default: fp32."),
     option(
         "--target", type=click.Choice(names.TARGETS), help="Whose INT8 form. Default: tensorrt with --engine, else cpu."

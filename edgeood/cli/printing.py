@@ -45,7 +45,7 @@ def next_step(*words: object) -> list[str]:
 
 
 def detector(result: DetectorSummary) -> list[str]:
-    missing, skipped = result.classes_without_images, result.skipped_images
+    missing = result.classes_without_images
     precision = result.precision + (f" for {result.target}" if result.target else "")
     if result.top1_agreement is not None:
         precision += f", top-1 agreement with float32 {result.top1_agreement:.1%}"
@@ -54,12 +54,14 @@ def detector(result: DetectorSummary) -> list[str]:
         "Input": _input(result.input),
         "Method": result.method,
         "Taps": ", ".join(result.taps),
-        "Images": f"{result.images:,}" + (f", and {skipped:,} skipped" if skipped else ""),
+        "Images": _images(result),
         "Labels": result.labels,
         "Classes": f"{result.classes_covered} of {result.classes} covered"
         + (f"; no image of {some_of(missing, 3)}" if missing else ""),
-        "Threshold": f"{result.threshold:.5g}",
-        "False alarms": f"{result.expected_false_alarm_rate:.2%} expected",
+        "Threshold": f"{result.threshold:.5g}" + (f", from {result.threshold_from}" if result.threshold_from else ""),
+        "False alarms": f"{result.expected_false_alarm_rate:.2%} expected" + _rate_range(result.false_alarm_range),
+        "Self-test": result.self_test
+        and "caught " + ", ".join(f"{share:.0%} {fault}" for fault, share in result.self_test.items()),
         "Runtime": result.get("runtime"),
         "Outputs": ", ".join(f"{name} {shape}".replace("'", "") for name, shape in result.get("outputs", {}).items()),
         "Engine": (built := result.get("engine")) and _engine(built),
@@ -119,7 +121,23 @@ def demo(result: DemoResult) -> list[str]:
 
 
 def _notes(notes: Sequence[str]) -> list[str]:
-    return ["", *(line for note in notes for line in textwrap.wrap(note, 110))]
+    return [
+        "",
+        *(line for note in notes for line in textwrap.wrap(note, 110, break_long_words=False, break_on_hyphens=False)),
+    ]
+
+
+def _images(result: DetectorSummary) -> str:
+    parts = [
+        f"{result.images:,}" + (f" of {result.scenes:,} scenes" if result.scenes not in (None, result.images) else "")
+    ]
+    parts += [f"{result.skipped_images:,} skipped"] if result.skipped_images else []
+    parts += [f"{result.set_aside_images:,} set aside"] if result.set_aside_images else []
+    return ", and ".join(parts)
+
+
+def _rate_range(ends: tuple[float, float] | None) -> str:
+    return "" if ends is None else f"; with this many images, {ends[0]:.1%} to {ends[1]:.1%}"
 
 
 def _input(spec: Mapping[str, Any]) -> str:

@@ -22,6 +22,7 @@ BATCH_SIZE = 8  # larger ones gain little on a CPU, and cost memory
 NO_GROUP = -1
 _WINDOW_BYTES = 40_000_000  # of inputs decoded in one go
 _MOST_BATCHES_A_WINDOW = 8  # so that the first results of small images still come soon
+_MOST_KEPT, _KEPT_BYTES = 512, 200_000_000  # of a stream's inputs, for altered copies
 
 
 @dataclass
@@ -55,6 +56,18 @@ class Dataset(ABC):
     def has_frames(self, spec: InputSpec) -> bool:
         """Whether `ready_frames` makes a difference to any image. A stream knows once it has been read."""
 
+    @abstractmethod
+    def can_recall(self, rows: Array) -> Array:
+        """Whether each of these can be read again, once all have been read."""
+
+    @abstractmethod
+    def recall(self, spec: InputSpec, rows: Array) -> Iterator[Array]:
+        """The inputs of those rows."""
+
+    def is_unseen(self, rows: Array) -> Array:
+        """Whether each is in a folder of validation or test images."""
+        return np.zeros(len(rows), bool)
+
     def identity(self) -> str | None:
         """A digest that changes whenever the data does, if there is a way to tell."""
         return None
@@ -74,6 +87,7 @@ class Images(Dataset):
         self.groups = np.full(self.count, NO_GROUP) if groups is None else groups
         self.group_names = group_names
         self.groups_are_indices = group_names is None
+        self.unseen = np.zeros(self.count, bool)
         if self.groups.shape != (self.count,) or self.groups.dtype.kind not in "iu":
             raise EdgeoodError(
                 f"Labels of shape {self.groups.shape} and type {self.groups.dtype} do not fit {self.count} images. "
@@ -117,6 +131,18 @@ class Images(Dataset):
         part = Images([self.items[index] for index in indices], self.groups[indices], self.group_names)
         part.ready_frames = self.ready_frames
         return part
+
+    def can_recall(self, rows: Array) -> Array:
+        return np.ones(len(rows), bool)
+
+    def recall(self, spec: InputSpec, rows: Array) -> Iterator[Array]:
+        starts = np.flatnonzero(np.diff(rows, prepend=-1))  # a row that is asked for again at once is read once
+        inputs = (each for batch in self.subset(rows[starts]).batches(spec) for each in batch.inputs)
+        for image, times in zip(inputs, np.diff(starts, append=len(rows)), strict=True):
+            yield from [image] * times
+
+    def is_unseen(self, rows: Array) -> Array:
+        return np.asarray(self.unseen[rows])
 
     def floats(self, count: int) -> list[Array]:
         found = self.items if _is_float(self.items) else list(filter(_is_float, self.items))
@@ -181,14 +207,26 @@ class Stream(Dataset):
         self._parts, self._read = parts, read
         self._is_repeatable = count is not None
         self._has_frames = False
+        self._kept: dict[int, Array] = {}  # inputs by row
         self.count = count
         self.group_names = group_names
 
     def batches(self, spec: InputSpec, *, digests: bool = False, overlap: bool = False) -> Iterator[Batch]:
+        self._kept, read = {}, 0
         for part in self._parts:
             images = self._images(part, spec.shape)
             self._has_frames |= images.has_frames(spec)
-            yield from images.batches(spec, digests=digests, overlap=overlap)
+            for batch in images.batches(spec, digests=digests, overlap=overlap):
+                if digests:  # only calibration and evaluation ask for them; prediction stays in flat memory
+                    self._keep_some(read, batch.inputs)
+                read += len(batch.inputs)
+                yield batch
+
+    def can_recall(self, rows: Array) -> Array:
+        return np.isin(rows, list(self._kept))
+
+    def recall(self, spec: InputSpec, rows: Array) -> Iterator[Array]:
+        return (self._kept[row] for row in rows.tolist())
 
     def sample(self, spec: InputSpec, count: int) -> Array:
         if self.count is None or count <= BATCH_SIZE:
@@ -206,6 +244,16 @@ class Stream(Dataset):
 
     def has_frames(self, spec: InputSpec) -> bool:
         return self._has_frames
+
+    def _keep_some(self, first: int, inputs: Array) -> None:
+        """A bounded sample that stays even over the stream, however long that turns out to be."""
+        most = int(np.clip(_KEPT_BYTES // inputs[0].nbytes, BATCH_SIZE, _MOST_KEPT))
+        for row, image in enumerate(inputs, start=first):
+            place = row if row < most else _random_below(row)
+            if place < most:
+                if row >= most:
+                    del self._kept[list(self._kept)[place]]
+                self._kept[row] = image.copy()
 
     def _images(self, part: Any, shape: Shape | None) -> Images:
         images = self._read(part, shape)
@@ -227,6 +275,11 @@ class Stream(Dataset):
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _random_below(row: int) -> int:
+    """From 0 to `row`, and always the same for it."""
+    return _digest(np.array([row])) % (row + 1)
 
 
 def _is_float(item: Any) -> bool:

@@ -1,8 +1,8 @@
 """Finding the images in a folder."""
 
 import os
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePath
 
 from edgeood.errors import EdgeoodError
 
@@ -10,6 +10,9 @@ _READABLE = ".avif .bmp .gif .jfif .jp2 .jpe .jpeg .jpg .mpo .pbm .pgm .png .pnm
 # Pillow needs a plugin for these. They are listed so that they are reported, not passed over in silence.
 _NEED_A_PLUGIN = ".heic .heif .jxl"
 SUFFIXES = tuple(f"{_READABLE} {_NEED_A_PLUGIN}".split())
+_IS_UNSEEN = {"train": False, "training": False} | dict.fromkeys(
+    ["val", "valid", "validation", "test", "testing"], True
+)
 
 
 def find_images(root: Path) -> list[str]:
@@ -29,10 +32,22 @@ def has_image_suffix(path: str) -> bool:
     return path.lower().endswith(SUFFIXES)
 
 
-def class_folder(path: str, root: Path) -> str:
-    """The folder directly below `root` that holds `path`; empty for a file in `root` itself."""
-    folder, separator, _ = path[len(str(root)) :].lstrip(os.sep).partition(os.sep)
-    return folder if separator else ""
+def places_of(paths: Sequence[str], root: Path) -> tuple[list[str], list[bool]]:
+    """For each path below `root`, its class folder (empty if it has none), and whether it is in an unseen part.
+
+    The class folder is the one directly below `root` or, if `root` holds parts like `train` and `val`, below those.
+    """
+    skipped = len(str(root).rstrip(os.sep)) + 1
+    folders = [list(PurePath(path[skipped:]).parts[:-1][:2]) if has_image_suffix(path) else [] for path in paths]
+    tops = {each[0].lower() for each in folders if each}
+    # One such name among others is a class: CIFAR-100 has a "train".
+    has_parts = tops <= _IS_UNSEEN.keys() or len(tops & _IS_UNSEEN.keys()) > 1
+    classes, unseen = [], []
+    for each in folders:
+        part = each.pop(0) if has_parts and each and each[0].lower() in _IS_UNSEEN else root.name
+        classes.append(each[0] if each else "")
+        unseen.append(_IS_UNSEEN.get(part.lower(), False))
+    return classes, unseen
 
 
 def _walk(root: str) -> Iterator[str]:

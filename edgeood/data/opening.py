@@ -12,7 +12,7 @@ from PIL import Image
 
 from edgeood.arrays import Array, Shape
 from edgeood.data.datasets import NO_GROUP, Dataset, Images, Stream
-from edgeood.data.folders import class_folder, find_images, has_image_suffix
+from edgeood.data.folders import find_images, has_image_suffix, places_of
 from edgeood.errors import EdgeoodError, explained
 from edgeood.options import user_path
 
@@ -92,7 +92,7 @@ def _open_stream(data: Any) -> Stream:
 def _read_path(path: Path, shape: Shape | None) -> Images:
     if os.path.isdir(path):  # noqa: PTH112 (Path's own raises where it may not look)
         paths = find_images(path)
-        return _grouped(paths, [class_folder(each, path) if has_image_suffix(each) else "" for each in paths])
+        return _grouped(paths, *places_of(paths, path))
     if _is_glob(str(path)):
         matches = sorted(glob.glob(str(path), recursive=True))  # noqa: PTH207 (Path.glob takes no absolute pattern)
         files = [each for each in matches if has_image_suffix(each) or each.lower().endswith(".npy")]
@@ -151,13 +151,15 @@ def _join(parts: Sequence[Images]) -> Images:
         for part in parts
         for group in part.groups.tolist()
     ]
-    return _grouped(items, folders)
+    return _grouped(items, folders, [each for part in parts for each in part.unseen.tolist()])
 
 
-def _grouped(items: Sequence[Any], folders: Sequence[str]) -> Images:
+def _grouped(items: Sequence[Any], folders: Sequence[str], unseen: Sequence[bool]) -> Images:
     numbers: dict[str, int] = {}
     groups = [numbers.setdefault(folder, len(numbers)) if folder else NO_GROUP for folder in folders]
-    return Images(items, np.array(groups), list(numbers))
+    images = Images(items, np.array(groups), list(numbers))
+    images.unseen = np.array(unseen)
+    return images
 
 
 def _require_exists(path: Path) -> None:

@@ -19,46 +19,58 @@ def svg_charts(sets: Sequence[ScoredSet], method: str, threshold: float, layers:
     """By their titles."""
     with matplotlib.rc_context({"text.parse_math": False, "svg.fonttype": "none"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # the browser sets the text, in its own fonts
-        charts = {f"Scores of {method}": histograms(sets, threshold), f"ROC of {method}": roc_curves(sets)}
+        charts = {f"Scores of {method}": histograms(sets, threshold)}
+        if len(sets) > 1:
+            charts[f"ROC of {method}"] = roc_curves(sets)
         if sets[0].trajectories is not None:
-            names = list(map(printable, layers))
+            names = [_shortened(each, 16) for each in layers]
             charts["Trajectories"] = trajectories(sets, names)
             charts["Correlation between layers, in distribution"] = correlation(sets[0], names)
         return {title: _svg(figure) for title, figure in charts.items()}
 
 
 def histograms(sets: Sequence[ScoredSet], threshold: float) -> Figure:
-    figure, axes = _chart("ood_score", "share of the set")
-    # The ends collect the outliers, which would otherwise squeeze all else into one bar.
-    ends = [np.quantile(each.scores.astype(np.float64), [0.005, 0.97], method="lower") for each in sets]
-    low, high = min(np.min(ends), threshold), max(np.max(ends), threshold)
-    bins = np.linspace(low, high + 1e-6 * max(abs(high), 1), 50)
-    for index, each in enumerate(sets):
-        counts, _ = np.histogram(np.clip(each.scores.astype(np.float64), low, high), bins)
-        axes.stairs(counts / len(each.scores), bins, fill=True, alpha=0.5, color=f"C{index}")
-    axes.axvline(threshold, color="black", linestyle="--")
-    _legend(axes, [*axes.patches, *axes.lines], [*(each.name for each in sets), "threshold"])
+    """A row for each set. The axis spans the usual scores and as much again, so huge ones cannot squeeze it."""
+    low, high = np.quantile(sets[0].scores.astype(np.float64), [0.01, 0.95], method="lower")
+    low, high = min(low, threshold), max(high, threshold)
+    span = max(high - low, 1e-6 * max(abs(high), 1))
+    largest = max(float(each.scores.max()) for each in sets)
+    bins = np.linspace(low - 0.1 * span, max(min(high + span, largest), high + 0.1 * span), 50)
+    figure = Figure(figsize=(5.6, max(3.9, 0.5 * len(sets) + 0.6)), layout="constrained")
+    rows = figure.subplots(len(sets), sharex=True, squeeze=False)[:, 0]
+    for index, (axes, each) in enumerate(zip(rows, sets, strict=True)):
+        scores = each.scores.astype(np.float64)
+        counts, _ = np.histogram(scores.clip(bins[0], None), bins)
+        axes.stairs(counts, bins, fill=True, color=_style(index)["color"])
+        axes.axvline(threshold, color="black", linestyle="--", linewidth=1)
+        axes.set_title(_shortened(each.name), loc="left", fontsize="small", pad=2)
+        if beyond := np.mean(scores > bins[-1]):
+            axes.set_title(f"{beyond:.0%} higher still →", loc="right", fontsize="small", pad=2)
+        axes.set(yticks=[], ylim=(0, max(counts.max(), 0.05 * len(scores))), xlim=bins[[0, -1]])
+        axes.spines[["top", "right", "left"]].set_visible(False)
+    rows[-1].set_xlabel("ood_score, with the threshold dashed")
     return figure
 
 
 def roc_curves(sets: Sequence[ScoredSet]) -> Figure:
     figure, axes = _chart("false alarms", "OOD images caught")
     for index, each in enumerate(sets[1:], start=1):
-        axes.plot(*roc(sets[0].scores, each.scores), color=f"C{index}")
-    _legend(axes, list(axes.lines), [each.name for each in sets[1:]])
+        axes.plot(*roc(sets[0].scores, each.scores), **_style(index))
+    _legend(figure, list(axes.lines), [each.name for each in sets[1:]])
     axes.plot([0, 1], [0, 1], color="lightgrey", linestyle=":")
     return figure
 
 
 def trajectories(sets: Sequence[ScoredSet], layers: Sequence[str]) -> Figure:
-    figure, axes = _chart("", "median, and 5% to 95%")
+    figure, axes = _chart("", "median; shaded, 5% to 95% in distribution")
     traced = [(index, each.name, each.trajectories) for index, each in enumerate(sets) if each.trajectories is not None]
     for index, _, values in traced:
         low, median, high = np.nanquantile(values, [0.05, 0.5, 0.95], axis=0)
-        axes.plot(median, marker="o", markersize=3, color=f"C{index}")
-        axes.fill_between(range(len(layers)), low, high, alpha=0.18, color=f"C{index}", linewidth=0)
+        axes.plot(median, marker="o", markersize=3, **_style(index))
+        if index == 0:
+            axes.fill_between(range(len(layers)), low, high, alpha=0.18, color="C0", linewidth=0)
     axes.set_xticks(range(len(layers)), layers, rotation=40, ha="right")
-    _legend(axes, list(axes.lines), [name for _, name, _ in traced])
+    _legend(figure, list(axes.lines), [name for _, name, _ in traced])
     return figure
 
 
@@ -88,7 +100,19 @@ def _chart(x_label: str, y_label: str) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def _legend(axes: Axes, handles: list[Any], names: Sequence[str]) -> None:
+def _legend(figure: Figure, handles: list[Any], names: Sequence[str]) -> None:
+    """Below the chart, where it covers nothing however many sets there are."""
     # The space keeps a name that starts with an underscore from being hidden.
-    shown = [f" {name if len(name) <= 32 else '…' + name[-31:]}" for name in map(printable, names)]
-    axes.legend(handles, shown, frameon=False, fontsize="small")
+    shown = [f" {_shortened(name)}" for name in names]
+    figure.legend(handles, shown, loc="outside lower center", ncols=2, frameon=False, fontsize="small")
+    figure.set_figheight(figure.get_figheight() + 0.1 * len(names))
+
+
+def _style(index: int) -> dict[str, Any]:
+    """matplotlib has ten colours."""
+    return {"color": f"C{index}", "linestyle": ("-", "--", ":")[index // 10 % 3]}
+
+
+def _shortened(name: str, longest: int = 32) -> str:
+    name = printable(name)
+    return name if len(name) <= longest else f"…{name[1 - longest :]}"

@@ -20,9 +20,15 @@ def roc(inside: Array, outside: Array) -> tuple[Array, Array]:
     return alarms, detections
 
 
+def caught_at(inside: Array, outside: Array, rate: float) -> float:
+    """The share of `outside` above the lowest threshold that flags at most `rate` of `inside`."""
+    allowed = int(rate * len(inside) + 1e-9)
+    return float(np.mean(outside > np.sort(inside)[-allowed - 1]))
+
+
 def separation(inside: Array, outside: Array) -> Separation:
     alarms, detections = roc(inside, outside)
-    caught = float(detections[alarms <= 0.05 + 1e-12].max())
+    caught = caught_at(inside, outside, 0.05)
     return Separation(
         auroc=min(float(metrics.auc(alarms, detections)), 1.0),  # a sum of shares may round to over 1
         tnr_at_95_tpr=caught,

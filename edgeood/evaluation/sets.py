@@ -29,13 +29,11 @@ class ScoredSet:
 
 def open_sets(inside: Any, ood: Any, shape: Shape | None) -> list[tuple[str, Dataset]]:
     """The in-distribution set, then the others. `ood` is one set, a list or tuple of them, or a dict by name."""
-    if isinstance(ood, Mapping):
-        named = list(ood.items())
+    if ood is None or isinstance(ood, Mapping):
+        named = list((ood or {}).items())
     else:
         several = ood if isinstance(ood, list | tuple) and not is_labelled(ood) else [ood]
         named = [(_name(each, f"ood {number}"), each) for number, each in enumerate(several, start=1)]
-    if not named:
-        raise EdgeoodError("Give at least one set of out-of-distribution images with --ood.")
     return [(str(name), open_data(data, shape)) for name, data in [(_name(inside, "in"), inside), *named]]
 
 

@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
+from edgeood.errors import some_of
 from edgeood.results import CompareResult, EvaluateResult
 
 Table = list[list[str]]  # the first row is the heading
 
+_CLASSES_SHOWN = 20  # --json has them all
 _FIGURES = {"auroc": "AUROC", "tnr_at_95_tpr": "TNR at 95% TPR", "fpr95": "FPR95", "aupr": "AUPR"}
 
 
@@ -16,19 +18,21 @@ def percent(figures: Mapping[str, Any], name: str) -> str:
 
 
 def evaluation_table(result: EvaluateResult) -> Table:
-    columns = {**_FIGURES, "detection_rate": "Flagged"}
+    columns = {"detection_rate": "Flagged", **(_FIGURES if result.ood else {})}
     rows = [[each.name, str(each.images), *(percent(each, name) for name in columns)] for each in result.ood]
     inside = result.inside
-    own = [inside.name, str(inside.images), *[""] * len(_FIGURES), percent(inside, "false_alarm_rate")]
+    own = [inside.name, str(inside.images), percent(inside, "false_alarm_rate"), *[""] * (len(columns) - 1)]
     return [["Set", "Images", *columns.values()], own, *rows]
 
 
 def evaluation_notes(result: EvaluateResult) -> list[str]:
     inside = result.inside
+    rates = (f"{each.name} {each.false_alarm_rate:.1%} of {each.images}" for each in inside.by_class)
     notes = [
-        "Figures are in %, with 95% intervals. Flagged is at the shipped threshold: the false-alarm rate "
-        "in the first row, and the detection rate in the others.",
-        result.conventions,
+        "Figures are in %, with 95% intervals. Flagged is at the shipped threshold: the false-alarm rate in the first "
+        "row" + (", and the detection rate in the others." if result.ood else "."),
+        f"False alarms by {inside.classes_are} class, highest first: {some_of(rates, _CLASSES_SHOWN)}.",
+        *([result.conventions] if result.ood else []),
     ]
     if inside.accuracy_on_accepted is not None:
         accepted, overall = percent(inside, "accuracy_on_accepted"), percent(inside, "accuracy")
@@ -42,22 +46,27 @@ def evaluation_notes(result: EvaluateResult) -> list[str]:
 
 
 def comparison_table(result: CompareResult) -> Table:
+    sets = [f"Set {number}" for number in range(1, len(result.methods[0].ood) + 1)]
     rows = [
         [
             each.method,
-            *(percent(each, name) for name in _FIGURES),
+            percent(each, "caught"),
+            *(percent(one, "caught") for one in each.ood),
+            *(percent(each, name) for name in ("auroc", "aupr")),
             f"{each.overhead:.2f}",
             f"{each.added_bytes / 1e6:.2f}",
         ]
         for each in result.methods
     ]
-    return [["Method", *_FIGURES.values(), "Fused / forward", "Added MB"], *rows]
+    return [["Method", "Caught", *sets, "AUROC", "AUPR", "Fused / forward", "Added MB"], *rows]
 
 
 def comparison_notes(result: CompareResult) -> list[str]:
     return [
-        "Figures are in %, averaged over the OOD sets and ranked by TNR, then AUROC. Fused / forward is an estimate "
-        "for batch 1 on the CPU, from the taps and the score timed apart; `edgeood bench` times the real graph.",
+        "; ".join(f"Set {number} is {each.name}" for number, each in enumerate(result.methods[0].ood, start=1)) + ".",
+        "Figures are in %. Methods are ranked by the mean share of the sets that they catch at "
+        f"{100 * result.false_alarm_rate:g}% false alarms, then by mean AUROC. Fused / forward is a short timing at "
+        "batch 1 on the CPU; `edgeood bench` takes longer over it.",
         result.conventions,
         *(f"Not applicable: {reason.splitlines()[0]}" for reason in result.not_applicable.values()),
         *(

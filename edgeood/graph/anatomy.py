@@ -11,6 +11,7 @@ from edgeood.graph.builder import name_of
 from edgeood.graph.flow import data_operands, data_values, segments
 from edgeood.graph.head import Head, is_vector, last_linear, read_head
 from edgeood.graph.network import Network
+from edgeood.graph.pixels import PixelLayout
 from edgeood.graph.probe import shapes
 from edgeood.graph.taps import Tap
 from edgeood.names import LOGITS
@@ -24,6 +25,12 @@ class Anatomy:
     head: Head | None
     candidates: tuple[Tap, ...] = ()
     user_chose_taps: bool = False
+    pixels: PixelLayout | None = None  # None if the input is no picture, or that is not known
+
+    @property
+    def body(self) -> list[Tap]:
+        """The hidden taps before the embedding, or the embedding if there are none."""
+        return [tap for tap in self.hidden if tap.tensor != self.embedding.tensor] or [self.embedding]
 
     @property
     def taps(self) -> tuple[Tap, ...]:

@@ -6,6 +6,13 @@ from edgeood.arrays import Array
 from edgeood.graph.builder import BATCH, Builder, name_of, redirect
 from edgeood.names import PREFIX
 
+_NETWORK_INPUT = f"{PREFIX}network_input"
+
+
+def network_input(op: Builder) -> ir.Value:
+    """What the network itself takes, whether or not `take_pixels` has put a front on it."""
+    return op.tensors.get(_NETWORK_INPUT) or op.model.graph.inputs[0]
+
 
 def take_pixels(
     model: ir.Model, scale: Array, shift: Array, *, channels_last: bool, bgr: bool, planar: bool
@@ -32,6 +39,8 @@ def take_pixels(
     value = op.Add(op.Mul(value, scale.reshape(per_channel)), shift.reshape(per_channel))
     if bgr:
         value = op.Gather(value, [2, 1, 0], axis=3 if channels_last else 1)
+    if _NETWORK_INPUT not in op.tensors:
+        value.name, value.dtype = _NETWORK_INPUT, ir.DataType.FLOAT
     # TensorRT allows no uint8 inside a graph, and a network that begins with a cast needs none.
     takes_floats = old.dtype == ir.DataType.FLOAT or all(node.op_type == "Cast" for node, _ in uses)
     redirect(uses, value if takes_floats else op.Cast(op.Round(value), to=old.dtype))

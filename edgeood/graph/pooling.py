@@ -1,7 +1,7 @@
 """Reducing a tap to one float32 vector an image, in the way that costs the runtime least."""
 
 import onnx_ir as ir
-from onnx_ir import Node, Value
+from onnx_ir import Value
 
 from edgeood.graph.builder import Builder
 from edgeood.graph.flow import RESHAPING
@@ -11,6 +11,9 @@ from edgeood.graph.taps import Tap
 _OUTPUT_SCALE = {"QuantizeLinear": 1, "QLinearGlobalAveragePool": 3, "QLinearAveragePool": 3, "QLinearConcat": 0}
 _OUTPUT_SCALE |= dict.fromkeys(["QLinearConv", "QLinearMatMul", "QLinearAdd", "QLinearMul"], 6) | {"QGemm": 7}
 _OUTPUT_SCALE |= dict.fromkeys(["QLinearSigmoid", "QLinearLeakyRelu"], 3)
+
+_MOST_AVERAGED = 100_000  # values of a map
+_THINNED_SIDE = 14  # positions; their mean is close enough to that of all
 
 
 def activations(op: Builder, tap: Tap) -> Value:
@@ -45,7 +48,7 @@ def pool(op: Builder, tap: Tap) -> Value:
     elif tap.positions > 1 and tap.channel_axis > 1:
         value = op.ReduceMax(value, axes=tap.position_axes, keepdims=0)
     elif tap.positions > 1 and len(tap.shape) == 3 and producer and producer.op_type == "DequantizeLinear":
-        value = op.Flatten(_pool_integers(op, producer, tap))
+        value = op.Flatten(_max_pool(op, value, kernel_shape=list(tap.shape[1:])))
     elif tap.positions > 1:
         # ReduceMax would pull the tensor out of ONNX Runtime's blocked layout.
         value = op.Flatten(op.GlobalMaxPool(value))
@@ -54,8 +57,24 @@ def pool(op: Builder, tap: Tap) -> Value:
     return value if source.dtype == ir.DataType.FLOAT else op.float32(value)
 
 
-def _pool_integers(op: Builder, dequantise: Node, tap: Tap) -> Value:
+def average(op: Builder, tap: Tap) -> Value:
+    """Each channel's mean. A large map is thinned first, since reading it whole would cost as much as a layer."""
+    value = source = activations(op, tap)
+    if tap.channel_axis > 1:
+        value = op.ReduceMean(value, axes=tap.position_axes, keepdims=0)
+    else:
+        if len(tap.shape) == 3 and tap.channels * tap.positions > _MOST_AVERAGED:
+            strides = [max(1, side // _THINNED_SIDE) for side in tap.shape[1:]]
+            value = _max_pool(op, value, kernel_shape=[1, 1], strides=strides)
+        value = op.Flatten(op.GlobalAveragePool(value))
+    return value if source.dtype == ir.DataType.FLOAT else op.float32(value)
+
+
+def _max_pool(op: Builder, value: Value, **window: list[int]) -> Value:
     """Runtimes pool the integers themselves when a MaxPool sits between nodes of one scale."""
-    integers, *parameters = dequantise.inputs
-    pooled = op.MaxPool(op.DequantizeLinear(integers, *parameters), kernel_shape=list(tap.shape[1:]))
+    producer = value.producer()
+    if producer is None or producer.op_type != "DequantizeLinear":
+        return op.MaxPool(value, **window)
+    integers, *parameters = producer.inputs
+    pooled = op.MaxPool(op.DequantizeLinear(integers, *parameters), **window)
     return op.DequantizeLinear(op.QuantizeLinear(pooled, *parameters), *parameters)

@@ -18,6 +18,7 @@ def calibrate(model: Any, data: Any, out: StrPath, request: Request) -> Calibrat
     with staged_file(path) as scratch:
         dataset = open_calibration_data(data, recipe)
         network = open_network(model, dataset, recipe, request)
-        calibration, runtime = fit_calibration(network, recipe.make_score(network.anatomy), dataset, recipe, request)
+        score = recipe.make_score(network.anatomy)
+        calibration, runtime, set_aside = fit_calibration(network, score, dataset, recipe, request)
         calibration.save(scratch)
-    return CalibrateResult(**calibration.description.summary(), runtime=runtime, files=[str(path)])
+    return CalibrateResult(**calibration.description.summary(), runtime=runtime, set_aside=set_aside, files=[str(path)])

@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from edgeood.arrays import Array
+from edgeood.bundle.overhead import estimate_overheads
 from edgeood.calibration.deployed import DeployedNetwork, open_network
 from edgeood.calibration.extraction import Extracted
 from edgeood.calibration.fit import open_calibration_data
-from edgeood.calibration.labels import choose_labels
-from edgeood.calibration.threshold import cross_fit, require_enough, threshold_for
+from edgeood.calibration.selection import Selection, select
+from edgeood.calibration.threshold import threshold_for
 from edgeood.data.datasets import Dataset
 from edgeood.errors import EdgeoodError, NotApplicableError, require_choice
 from edgeood.evaluation import tables
-from edgeood.evaluation.metrics import CONVENTIONS, separation
-from edgeood.evaluation.overhead import estimate_overheads
+from edgeood.evaluation.metrics import CONVENTIONS, caught_at, separation
 from edgeood.evaluation.report import Report, report_path
 from edgeood.evaluation.sets import ScoredSet, count_seen, open_sets, require_images
 from edgeood.options import StrPath, flag
@@ -43,9 +43,10 @@ class Fitted:
     stored: StoredScore
 
     @classmethod
-    def of(cls, score: Score, rows: Rows, digests: Array, rate: float) -> "Fitted":
+    def of(cls, score: Score, selection: Selection) -> "Fitted":
+        rows, _ = selection.labelled_for(score)
         # Ranking needs no threshold, so only a method that combines held-out measures pays for the folds.
-        statistics = cross_fit(score, rows, digests, rate)[0] if score.measures > 1 else score.fit(rows)
+        statistics = selection.fit(score, rows)[0] if len(score.memorised) > 1 else score.fit(rows)
         return cls(score, rows, statistics, StoredScore(score, statistics))
 
 
@@ -62,34 +63,36 @@ def compare(
     page, recipes = report_path(report), _recipes(list(dict.fromkeys(methods or METHODS)), request.recipe)
     shared = next(iter(recipes.values()))  # they differ only in the method
     dataset, opened = open_calibration_data(data, shared), open_sets(inside, ood, None)
+    if len(opened) == 1:
+        raise EdgeoodError("Give at least one set of out-of-distribution images with --ood.")
     network = open_network(model, dataset, shared, request)
     scores, declined = _applicable(recipes, network)
     extractor = network.extractor(list(scores.values()), request)
 
     with ExitStack() as stack:
-        known = stack.enter_context(extractor.extract(dataset))
-        records = known.records[known.usable]
-        require_enough(len(records), shared.false_alarm_rate, "usable")
+        selection = stack.enter_context(select(network, extractor, dataset, shared))
         extracted = [stack.enter_context(extractor.extract(each)) for _, each in opened]
         sets = [_unscored(name, data, each) for (name, data), each in zip(opened, extracted, strict=True)]
-        seen = {each.name: count_seen(each.name, each.digests, records["digest"]) for each in sets}
+        seen = {each.name: count_seen(each.name, each.digests, selection.records["digest"]) for each in sets}
 
         fitted, outcomes = {}, {}
         for method, score in scores.items():
             log.info("Fitting %s", method)
-            labels, _ = choose_labels(dataset, records, network.source.classes, score.labels_for(shared.labels))
-            fitted[method] = Fitted.of(score, known.rows(labels), records["digest"], shared.false_alarm_rate)
+            fitted[method] = Fitted.of(score, selection)
             outcomes[method] = [fitted[method].stored.of_rows(each.rows()) for each in extracted]
-        overheads = estimate_overheads(network, {method: each.stored for method, each in fitted.items()}, known.rows())
-        ranking = [
-            _rank(each, sets, outcomes[each], overheads[each], fitted[each].stored.weight_bytes) for each in fitted
-        ]
-        ranking.sort(key=lambda each: (-each.tnr_at_95_tpr, -each.auroc, each.overhead))
+        extractor.unload()
+        overheads = estimate_overheads(
+            network, {method: (each.score, each.statistics) for method, each in fitted.items()}
+        )
+        rate = shared.false_alarm_rate
+        ranking = [_rank(each, sets, outcomes[each], rate, overheads[each], fitted[each].stored) for each in fitted]
+        ranking.sort(key=lambda each: (-each.caught, -each.auroc, each.overhead))
         best = ranking[0].method
         result = CompareResult(
             model=network.source.name,
             runtime=extractor.runtime,
             conventions=CONVENTIONS,
+            false_alarm_rate=rate,
             methods=ranking,
             not_applicable=declined,
             also_in_calibration={name: count for name, count in seen.items() if count},
@@ -97,9 +100,8 @@ def compare(
             command=_export_command(model, data, best, request),
         )
         if page is not None:
-            _, held_out = cross_fit(scores[best], fitted[best].rows, records["digest"], shared.false_alarm_rate)
+            threshold = threshold_for(selection.fit(scores[best], fitted[best].rows)[1], rate).value
             scored = [replace(each, scores=found) for each, found in zip(sets, outcomes[best], strict=True)]
-            threshold, _ = threshold_for(held_out, shared.false_alarm_rate)
             _report(result, network, fitted, scored, extracted, threshold).write(page)
     return result
 
@@ -138,11 +140,16 @@ def _unscored(name: str, data: Dataset, extracted: Extracted) -> ScoredSet:
     )
 
 
-def _rank(method: str, sets: Sequence[ScoredSet], scores: Sequence[Array], overhead: float, size: int) -> MethodRanking:
-    each_set = [separation(scores[0], other) for other in scores[1:]]
-    means = {figure: float(np.mean([each[figure] for each in each_set])) for figure in each_set[0]}
-    named = [SetSeparation(**each, name=one.name) for one, each in zip(sets[1:], each_set, strict=True)]
-    return MethodRanking(**means, method=method, ood=named, overhead=overhead, added_bytes=size)
+def _rank(
+    method: str, sets: Sequence[ScoredSet], scores: Sequence[Array], rate: float, overhead: float, stored: StoredScore
+) -> MethodRanking:
+    inside = scores[0]
+    each_set = [
+        SetSeparation(**separation(inside, outside), name=one.name, caught=caught_at(inside, outside, rate))
+        for one, outside in zip(sets[1:], scores[1:], strict=True)
+    ]
+    means = {figure: float(np.mean([each[figure] for each in each_set])) for figure in each_set[0] if figure != "name"}
+    return MethodRanking(**means, method=method, ood=each_set, overhead=overhead, added_bytes=stored.weight_bytes)
 
 
 def _export_command(model: Any, data: Any, method: str, request: Request) -> str:

@@ -10,16 +10,15 @@ from edgeood.arrays import Array
 from edgeood.bundle.bundle import Bundle
 from edgeood.bundle.fusion import fuse
 from edgeood.calibration.artifact import Calibration
-from edgeood.calibration.labels import true_labels
+from edgeood.calibration.labels import labels_if_any
 from edgeood.data.datasets import BATCH_SIZE, Dataset, Images
-from edgeood.errors import EdgeoodError
 from edgeood.evaluation import tables
 from edgeood.evaluation.metrics import CONVENTIONS, separation, separation_intervals, share_interval
 from edgeood.evaluation.report import Report, report_path
 from edgeood.evaluation.sets import ScoredSet, count_seen, open_sets, require_images
 from edgeood.options import StrPath
 from edgeood.progress import bar, log
-from edgeood.results import EvaluateResult, InsideSummary, OodSummary
+from edgeood.results import ClassRate, EvaluateResult, InsideSummary, OodSummary
 from edgeood.runtime.backends import Cpu
 from edgeood.runtime.description import Description
 from edgeood.runtime.detector import Detector, load
@@ -79,13 +78,16 @@ def _counts(scored: ScoredSet, calibration: Calibration | None) -> dict[str, Any
 
 def _summarise_inside(scored: ScoredSet, bundle: Bundle) -> InsideSummary:
     is_flagged = scored.scores > bundle.description.threshold
-    is_correct = _is_correct(scored, bundle.description)
+    labels = labels_if_any(scored.data, scored.groups, bundle.description.classes)
+    is_correct = None if labels is None else labels == scored.predicted
     return InsideSummary(
         **_counts(scored, bundle.calibration),
         intervals={"false_alarm_rate": share_interval(is_flagged)},
         false_alarm_rate=float(is_flagged.mean()),
         accuracy=None if is_correct is None else float(is_correct.mean()),
         accuracy_on_accepted=None if is_correct is None or is_flagged.all() else float(is_correct[~is_flagged].mean()),
+        classes_are="predicted" if labels is None else "true",
+        by_class=_by_class(scored.predicted if labels is None else labels, is_flagged, bundle.description),
     )
 
 
@@ -99,12 +101,13 @@ def _summarise_ood(scored: ScoredSet, inside: ScoredSet, bundle: Bundle) -> OodS
     )
 
 
-def _is_correct(scored: ScoredSet, description: Description) -> Array | None:
-    """None if the set has no labels that fit the model."""
-    try:
-        return np.asarray(true_labels(scored.data, scored.groups, description.classes) == scored.predicted)
-    except EdgeoodError:
-        return None
+def _by_class(labels: Array, is_flagged: Array, description: Description) -> list[ClassRate]:
+    counts, alarms = np.bincount(labels[labels >= 0]), np.bincount(labels[labels >= 0], is_flagged[labels >= 0])
+    rates = [
+        ClassRate(description.classes.names[each], int(counts[each]), float(alarms[each] / counts[each]))
+        for each in np.flatnonzero(counts)
+    ]
+    return sorted(rates, key=lambda each: (-each.false_alarm_rate, -each.images))
 
 
 def _report(result: EvaluateResult, sets: list[ScoredSet], bundle: Bundle) -> Report:

@@ -41,6 +41,7 @@ class _Calibrated:
     calibration: Calibration
     data: Dataset | None = None
     runtime: str | None = None
+    set_aside: Sequence[str] = ()
 
 
 def export(
@@ -82,7 +83,9 @@ def export(
         (folder / name).unlink(missing_ok=True)
     if not engine and (folder / names.ENGINE_FILE).exists():
         log.warning("%s is from an earlier graph. %s", names.ENGINE_FILE, rebuild_advice(folder / names.MODEL_FILE))
-    return ExportResult(**bundle.description.summary(), runtime=made.runtime, engine=built, files=files)
+    return ExportResult(
+        **bundle.description.summary(), runtime=made.runtime, set_aside=list(made.set_aside), engine=built, files=files
+    )
 
 
 def _from_images(model: Any, data: Any, request: Request, outputs: Sequence[str]) -> _Calibrated:
@@ -93,8 +96,8 @@ def _from_images(model: Any, data: Any, request: Request, outputs: Sequence[str]
     require_outputs(score, recipe.method, outputs)
     if recipe.input == "uint8":
         network.source.input.require_preprocessing()
-    calibration, runtime = fit_calibration(network, score, dataset, recipe, request)
-    return _Calibrated(network, score, calibration, dataset, runtime)
+    calibration, runtime, set_aside = fit_calibration(network, score, dataset, recipe, request)
+    return _Calibrated(network, score, calibration, dataset, runtime, set_aside)
 
 
 def _from_saved(model: Any, path: Path, request: Request, outputs: Sequence[str]) -> _Calibrated:

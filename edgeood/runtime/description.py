@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +37,12 @@ class Description:
     expected_false_alarm_rate: float
     threshold: float
     input_range: tuple[float, float] | None = None  # of the calibration inputs, where no preprocessing tells it
+    # Version 1 has none of these.
+    scenes: int | None = None  # near copies count as one
+    set_aside_images: int = 0
+    threshold_from: str | None = None
+    false_alarm_range: tuple[float, float] | None = None
+    self_test: dict[str, float] = field(default_factory=dict)  # the share of each fault that is caught
 
     def to_metadata(self) -> dict[str, str]:
         return {METADATA_KEY: json.dumps({"version": VERSION, SEAL_KEY: BLANK_SEAL, **asdict(self)})}

@@ -3,9 +3,11 @@
 from edgeood.scores.base import Score
 from edgeood.scores.blend import Blend
 from edgeood.scores.clipped_projection import ClippedProjection
+from edgeood.scores.composite import Composite
 from edgeood.scores.cosine import Cosine
 from edgeood.scores.dice import Dice
 from edgeood.scores.energy import Energy
+from edgeood.scores.fdbd import Fdbd
 from edgeood.scores.gradnorm import GradNorm
 from edgeood.scores.gram import Gram
 from edgeood.scores.igeood import Igeood
@@ -20,10 +22,12 @@ from edgeood.scores.projection import Projection
 from edgeood.scores.react import React
 from edgeood.scores.relative_mahalanobis import RelativeMahalanobis
 from edgeood.scores.scale import Scale
+from edgeood.scores.unit_mahalanobis import UnitMahalanobis
 from edgeood.scores.vim import Vim
 
-DEFAULT_METHOD = "blend"
+DEFAULT_METHOD = "composite"
 METHODS: dict[str, type[Score]] = {
+    "composite": Composite,
     "blend": Blend,
     "projection": Projection,
     "cosine": Cosine,
@@ -37,6 +41,7 @@ METHODS: dict[str, type[Score]] = {
     "kl-matching": KlMatching,
     "igeood": Igeood,
     "mahalanobis": Mahalanobis,
+    "unit-mahalanobis": UnitMahalanobis,
     "relative-mahalanobis": RelativeMahalanobis,
     "gradnorm": GradNorm,
     "dice": Dice,
@@ -44,6 +49,7 @@ METHODS: dict[str, type[Score]] = {
     "react": React,
     "scale": Scale,
     "knn": Knn,
+    "fdbd": Fdbd,
 }
 
 

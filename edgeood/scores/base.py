@@ -15,6 +15,9 @@ from edgeood.scores.rows import BLOCK, Rows
 
 Statistics = dict[str, Array]
 
+# Distances between features are hardly memorised, and react to a warp whether they are or not.
+AS_A_DISTANCE = (0.4,)
+
 
 class Score(ABC):
     """Its maths is written once, as nodes. Calibration runs those same nodes on stored features."""
@@ -23,7 +26,9 @@ class Score(ABC):
     default_labels = "auto"
     block = BLOCK  # rows that its nodes can take at once in modest memory
     needs_head = False  # whether it reads the weights of the last linear layer
-    measures = 1  # columns that `emit` gives; `combine` makes several into one
+    # One entry for each column that `emit` gives; `combine` makes several into one. It says how much of the gap between
+    # training images and their warped copies to allow for: positive where fresh images are higher, negative if lower.
+    memorised: tuple[float, ...] = (1,)
 
     def __init__(self, anatomy: Anatomy, chosen: Any = None) -> None:
         """`chosen` is an instance of its `Parameters`. None takes the defaults."""
@@ -39,7 +44,7 @@ class Score(ABC):
 
     @property
     def own_features(self) -> Sequence[Feature]:
-        """What it needs besides the pooled taps."""
+        """What it needs besides the shared ones."""
         return ()
 
     @property

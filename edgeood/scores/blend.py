@@ -1,4 +1,4 @@
-"""The default method: whether the input looks like its class, and whether it stirs the network as usual.
+"""Whether the input looks like its class, and whether it stirs the network as usual.
 
 Its constants were chosen on the models that docs/benchmarks.md lists as used for tuning.
 """
@@ -13,7 +13,7 @@ from edgeood.arrays import Array
 from edgeood.graph.anatomy import Anatomy
 from edgeood.scores.base import Score, Statistics
 from edgeood.scores.features import ScoreBuilder, pooled
-from edgeood.scores.fitting import TINY, Read, class_means, mean, normalised, raw, unit
+from edgeood.scores.fitting import TINY, class_means, mean_and_spread, median_and_tail, normalised, raw, unit
 from edgeood.scores.gaussians import fit_gaussians, nearest_squared
 from edgeood.scores.nodes import ClassWeights, length, unit_length
 from edgeood.scores.parameters import Parameters
@@ -49,11 +49,11 @@ class Blend(Score):
     """
 
     Parameters = BlendParameters
-    measures = 4
+    memorised: tuple[float, ...] = (-1, -1, 0, 0)
 
     def __init__(self, anatomy: Anatomy, chosen: BlendParameters | None = None) -> None:
         super().__init__(anatomy, chosen)
-        self._body = [tap for tap in anatomy.hidden if tap.tensor != anatomy.embedding.tensor] or [anatomy.embedding]
+        self._body = anatomy.body
         # Early taps are the dearest to pool, and they added more noise than evidence.
         self._first_used = 0 if anatomy.user_chose_taps else len(self._body) // 2
         middle = self._body[(len(self._body) - 1) // 2]
@@ -66,10 +66,10 @@ class Blend(Score):
     def fit(self, rows: Rows) -> Statistics:
         statistics = self._fit_prototypes(rows)
         for index, tap in enumerate(self._body):
-            statistics[f"{index} mean"], statistics[f"{index} spread"] = _mean_and_spread(rows, raw(pooled(tap)))
+            statistics[f"{index} mean"], statistics[f"{index} spread"] = mean_and_spread(rows, raw(pooled(tap)))
         if self._token is not None:
             read = normalised(self._token)
-            _, spread = _mean_and_spread(rows, read)
+            _, spread = mean_and_spread(rows, read)
             statistics |= fit_gaussians(
                 rows, lambda block: read(block) / spread, "token", by_class=False, least_shrinkage=TOKEN_SHRINKAGE
             )
@@ -78,19 +78,15 @@ class Blend(Score):
 
     def emit(self, op: ScoreBuilder, statistics: Statistics) -> Value:
         gaps = self._gaps(op, statistics, range(self._first_used, len(self._body)))
-        if self._token is None:
-            shortfall = op.ReduceL2(op.Relu(gaps), axes=[1])
-        else:
-            token = op.Div(unit_length(op, op.take(self._token)), statistics["token spread"])
-            shortfall = op.Log(op.Max(nearest_squared(op, token, statistics, "token"), TINY))
+        shortfall = self._shortfall(op, statistics, gaps)
         agreement, confidence = self._agreement_and_confidence(op, statistics)
         log_agreement = op.Log(op.Max(agreement, self.parameters.least_agreement))
         return op.join([log_agreement, confidence, shortfall, op.ReduceL2(gaps, axes=[1])])
 
     def fit_combination(self, measures: Array) -> Statistics:
         suspicion = measures.astype(np.float64) * SUSPICIOUS_WHEN
-        mixing = SUSPICIOUS_WHEN[:, None] / _median_and_tail(suspicion)[1][:, None] * RECIPES
-        median, tail = _median_and_tail(measures @ mixing)
+        mixing = SUSPICIOUS_WHEN[:, None] / median_and_tail(suspicion)[1][:, None] * RECIPES
+        median, tail = median_and_tail(measures @ mixing)
         return {"mixing": mixing * RECIPE_WEIGHTS / tail, "offset": -median * RECIPE_WEIGHTS / tail}
 
     def combine(self, op: ScoreBuilder, measures: Value, statistics: Statistics) -> Value:
@@ -101,6 +97,13 @@ class Blend(Score):
         gaps = (self._gaps(op, statistics, [index]) for index in range(len(self._body)))
         shortfalls = [op.ReduceL2(op.Relu(each), axes=[1]) for each in gaps]
         return op.join([*shortfalls, *self._agreement_and_confidence(op, statistics)])
+
+    def _shortfall(self, op: ScoreBuilder, statistics: Statistics, gaps: Value | None = None) -> Value:
+        if self._token is not None:
+            token = op.Div(unit_length(op, op.take(self._token)), statistics["token spread"])
+            return op.Log(op.Max(nearest_squared(op, token, statistics, "token"), TINY))
+        gaps = gaps or self._gaps(op, statistics, range(self._first_used, len(self._body)))
+        return op.ReduceL2(op.Relu(gaps), axes=[1])
 
     def _fit_prototypes(self, rows: Rows) -> Statistics:
         found = class_means(rows, normalised(self.embedding))
@@ -141,17 +144,3 @@ def _support(counts: Array) -> Array:
     unseen = min(1.0, np.sum(counts == 1) / max(1, int(np.sum(counts == 0))))
     typical = counts @ counts / counts.sum()
     return np.asarray(np.minimum(1, np.where(counts > 0, counts, unseen) / np.clip(typical / 4, 1, FULL_SUPPORT)))
-
-
-def _mean_and_spread(rows: Rows, read: Read) -> tuple[Array, Array]:
-    centre = mean(rows, read)
-    deviation = np.sqrt(mean(rows, lambda block: np.square(read(block) - centre)))
-    # A share of the tap's average keeps a nearly constant channel from drowning the others.
-    return centre, deviation + 0.1 * deviation.mean() + 1e-6 * np.abs(centre).mean() + TINY
-
-
-def _median_and_tail(values: Array) -> tuple[Array, Array]:
-    """Each column's median, and the way from there to its 95th percentile."""
-    median, high = np.nanquantile(values, [0.5, 0.95], axis=0)
-    # A measure that barely varies, like a saturated softmax, must not turn rounding noise into evidence.
-    return median, np.maximum(high - median, 1e-3 * np.abs(median) + 1e-6)

@@ -9,7 +9,8 @@ from onnx_ir import Value
 from edgeood.graph.anatomy import Anatomy
 from edgeood.graph.builder import Builder
 from edgeood.graph.head import BINARY
-from edgeood.graph.pooling import pool
+from edgeood.graph.pixels import PixelLayout
+from edgeood.graph.pooling import average, pool
 from edgeood.graph.taps import Tap
 from edgeood.names import LOGITS
 
@@ -44,9 +45,36 @@ def pooled(tap: Tap) -> Feature:
     return Feature(f"pooled {tap.tensor}", tap.channels, lambda op: pool(op, tap))
 
 
+def averaged(tap: Tap) -> Feature:
+    return (
+        Feature(f"mean {tap.tensor}", tap.channels, lambda op: average(op, tap)) if tap.positions > 1 else pooled(tap)
+    )
+
+
+def picture_statistics(layout: PixelLayout) -> Feature:
+    return Feature(f"picture {layout}", layout.statistics_width, layout.statistics)
+
+
+def texture_features(anatomy: Anatomy) -> list[Feature]:
+    """The means of three early taps. A deep network's first is too dear to pool, and a transformer's differ little."""
+    body = anatomy.body
+    inner = body[1:-1] if len(body) >= 6 else body[:-1] or body
+    return list(map(averaged, inner[:: 1 if inner[0].token is None else 2][:3]))
+
+
+def appearance_features(anatomy: Anatomy) -> list[Feature]:
+    """Those that tell one image from another, whatever its class."""
+    return list(dict.fromkeys([*texture_features(anatomy), *map(pooled, anatomy.body[-3:])]))
+
+
 def pooled_features(anatomy: Anatomy) -> list[Feature]:
-    """All that any method but Gram needs. They are always stored, so that a second method costs no second pass."""
     return list(dict.fromkeys(map(pooled, (*anatomy.hidden, anatomy.embedding, anatomy.logits))))
+
+
+def shared_features(anatomy: Anatomy) -> list[Feature]:
+    """They are always stored, so that a second method costs no second pass unless it has features of its own."""
+    picture = [] if anatomy.pixels is None else [picture_statistics(anatomy.pixels)]
+    return list(dict.fromkeys([*pooled_features(anatomy), *texture_features(anatomy), *picture]))
 
 
 def _class_logits(op: Builder, *, single: bool) -> Value:

@@ -64,3 +64,17 @@ def second_moment(rows: Rows, read: Read) -> Array:
 def percentile(rows: Rows, feature: Feature, share: float) -> Array:
     """Of all the feature's values together, on at most 1024 images."""
     return np.asarray(np.quantile(rows.sample(1024).read(feature), share, overwrite_input=True), np.float32)
+
+
+def mean_and_spread(rows: Rows, read: Read) -> tuple[Array, Array]:
+    centre = mean(rows, read)
+    deviation = np.sqrt(mean(rows, lambda block: np.square(read(block) - centre)))
+    # A share of the tap's average keeps a nearly constant channel from drowning the others.
+    return centre, deviation + 0.1 * deviation.mean() + 1e-6 * np.abs(centre).mean() + TINY
+
+
+def median_and_tail(values: Array) -> tuple[Array, Array]:
+    """Each column's median, and the way from there to its 95th percentile."""
+    median, high = np.nanquantile(values, [0.5, 0.95], axis=0)
+    # A measure that barely varies, like a saturated softmax, must not turn rounding noise into evidence.
+    return median, np.maximum(high - median, 1e-3 * np.abs(median) + 1e-6)

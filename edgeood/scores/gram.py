@@ -8,7 +8,7 @@ from onnx_ir import Value
 
 from edgeood.arrays import Array
 from edgeood.graph.anatomy import Anatomy
-from edgeood.scores.base import Score, Statistics
+from edgeood.scores.base import AS_A_DISTANCE, Score, Statistics
 from edgeood.scores.features import Feature, ScoreBuilder
 from edgeood.scores.fitting import TINY, mean
 from edgeood.scores.gram_numbers import GramNumbers
@@ -32,6 +32,7 @@ class Gram(Score):
     - `diff` and `ratio` cannot see an input that is far from all classes alike, so such an input keeps its raw score.
     """
 
+    memorised = AS_A_DISTANCE
     Parameters = GramParameters
     default_labels = "pred"
 

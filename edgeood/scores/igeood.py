@@ -11,11 +11,27 @@ from edgeood.scores.rows import Rows
 
 
 class Igeood(Score):
-    """Minus the mean Fisher-Rao distance, 2 arccos Σ √(p q), to the softmax of each class's mean logits."""
+    """Minus the mean Fisher-Rao distance, 2 arccos Σ √(p q), to the softmax of each class's mean logits.
+
+    The score rests on a sure prediction being far from all the other classes, so it would invert if most were missing.
+    A class with no image therefore gets a stand-in: the usual probability on itself, and the rest spread evenly.
+    """
 
     def fit(self, rows: Rows) -> Statistics:
-        return {"roots": np.sqrt(special.softmax(class_means(rows, raw(self.logits)).means, axis=1))}
+        found, count = class_means(rows, raw(self.logits)), self.logits.width
+        centroids = special.softmax(found.means, axis=1)
+        statistics = {"roots": np.sqrt(centroids)}
+        if len(found.classes) < count:
+            own = float(centroids[np.arange(len(centroids)), found.classes].mean())
+            statistics["missing"] = np.setdiff1d(np.arange(count), found.classes)
+            statistics["stand-in roots"] = np.sqrt([own, (1 - own) / (count - 1)])
+        return statistics
 
     def emit(self, op: ScoreBuilder, statistics: Statistics) -> Value:
-        overlap = op.MatMul(op.Sqrt(op.Softmax(op.take(self.logits), axis=1)), statistics["roots"].T)
-        return op.Mul(op.ReduceMean(op.Acos(op.Min(overlap, 1.0)), axes=[1]), -2.0)
+        roots = op.Sqrt(op.Softmax(op.take(self.logits), axis=1))
+        overlaps = [op.MatMul(roots, statistics["roots"].T)]
+        if "missing" in statistics:
+            own, other = statistics["stand-in roots"].tolist()
+            on_itself = op.Mul(op.Gather(roots, statistics["missing"], axis=1), own - other)
+            overlaps.append(op.Add(on_itself, op.Mul(op.ReduceSum(roots, axes=[1]), other)))
+        return op.Mul(op.ReduceMean(op.Acos(op.Min(op.join(overlaps), 1.0)), axes=[1]), -2.0)

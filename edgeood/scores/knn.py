@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from onnx_ir import Value
 
 from edgeood.errors import EdgeoodError
-from edgeood.scores.base import Score, Statistics
+from edgeood.scores.base import AS_A_DISTANCE, Score, Statistics
 from edgeood.scores.features import ScoreBuilder
 from edgeood.scores.fitting import unit
 from edgeood.scores.nodes import unit_length
@@ -28,6 +28,7 @@ class KnnParameters(Parameters):
 class Knn(Score):
     """The distance from the unit-length embedding to its k-th neighbour among 1% of the images, or at least 1000."""
 
+    memorised = AS_A_DISTANCE
     Parameters = KnnParameters
 
     def fit(self, rows: Rows) -> Statistics:

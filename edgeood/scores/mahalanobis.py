@@ -2,7 +2,7 @@
 
 from onnx_ir import Value
 
-from edgeood.scores.base import Score, Statistics
+from edgeood.scores.base import AS_A_DISTANCE, Score, Statistics
 from edgeood.scores.features import ScoreBuilder
 from edgeood.scores.fitting import raw
 from edgeood.scores.gaussians import fit_gaussians, nearest_squared
@@ -11,6 +11,8 @@ from edgeood.scores.rows import Rows
 
 class Mahalanobis(Score):
     """The distance to the nearest class mean, under the covariance within classes."""
+
+    memorised = AS_A_DISTANCE
 
     def fit(self, rows: Rows) -> Statistics:
         return fit_gaussians(rows, raw(self.embedding), "class")

@@ -2,7 +2,7 @@
 
 from onnx_ir import Value
 
-from edgeood.scores.base import Statistics
+from edgeood.scores.base import AS_A_DISTANCE, Statistics
 from edgeood.scores.features import ScoreBuilder
 from edgeood.scores.fitting import raw
 from edgeood.scores.gaussians import fit_gaussians, nearest_squared
@@ -12,6 +12,8 @@ from edgeood.scores.trajectory import TrajectoryScore
 
 class MahalanobisProjection(TrajectoryScore):
     """u_l is the Mahalanobis distance to the nearest class at tap l. Far is unfamiliar, so the score is +s."""
+
+    memorised = AS_A_DISTANCE
 
     def fit(self, rows: Rows) -> Statistics:
         fits = (fit_gaussians(rows, raw(tap), str(index)) for index, tap in enumerate(self.taps))

@@ -65,6 +65,8 @@ class StoredGraph:
         self.features = list(op.taken)
         self.weight_bytes = io.weight_bytes(op.model)
         self.probe = Probe(op.model, optimise=True)
+        for constant in op.model.graph.initializers.values():
+            constant.const_value = None  # the graph is full of cycles, and would hold them until the next collection
 
     def __call__(self, rows: Rows) -> Array:
         (result,) = self.probe(*map(rows.read, self.features)).values()

@@ -1,0 +1,30 @@
+"""Each method's cost over the bare network, from timing its fused graph as `bench` does, but briefly."""
+
+from collections.abc import Mapping
+from functools import partial
+
+from edgeood.bundle.fusion import fuse_score
+from edgeood.calibration.deployed import DeployedNetwork
+from edgeood.graph.builder import prune
+from edgeood.runtime.backends import Cpu
+from edgeood.scores.base import Score, Statistics
+from edgeood.timing import interleave, ratio
+
+_SECONDS = 0.15  # for each method
+_FEWEST_ROUNDS = 9
+_METHODS_A_BASELINE = 6  # where one load's weights land in memory must not bias them all alike
+
+
+def estimate_overheads(network: DeployedNetwork, fitted: Mapping[str, tuple[Score, Statistics]]) -> dict[str, float]:
+    """Fused / forward at batch 1 on the CPU.
+
+    Timing a score apart from its network would count a second call's fixed cost, and miss what its taps unfuse.
+    """
+    image, overheads = network.source.network.probe_inputs[:1], {}
+    for index, (method, (score, statistics)) in enumerate(fitted.items()):
+        if index % _METHODS_A_BASELINE == 0:
+            forward = partial(Cpu().open_graph(network.model, 1).run, image)
+        fused = partial(Cpu().open_graph(prune(fuse_score(network.model, score, statistics, 0.0).model), 1).run, image)
+        times = interleave({"forward": forward, "fused": fused}, _SECONDS, fewest=_FEWEST_ROUNDS)
+        overheads[method] = max(ratio(times["fused"], times["forward"]).median, 1.0)
+    return overheads

@@ -1,0 +1,81 @@
+"""Altered copies of the calibration images: warped ones for the threshold, and faulty ones for the self-test."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from scipy import ndimage
+
+from edgeood.arrays import Array
+from edgeood.data.datasets import BATCH_SIZE, NO_GROUP, Batch, Dataset, Images
+from edgeood.data.preprocessing import InputSpec
+from edgeood.graph.pixels import PixelLayout
+
+Change = Callable[[Array, np.random.RandomState], Array]  # on [height, width, channels] in 0..1
+
+_WARP = 0.035  # of the side: the standard deviation of a knot's move
+_KNOTS = 4  # a side
+
+
+def warped(pixels: Array, random: np.random.RandomState) -> Array:
+    """Smoothly bent. It still shows the same thing, but training seldom does this, so it undoes memorisation."""
+    height, width, _ = pixels.shape
+    down, across = _spreading(height), _spreading(width)
+    y, x = (
+        np.rint(grid + down @ random.normal(0, _WARP * side, (_KNOTS, _KNOTS)) @ across.T).clip(0, side - 1).astype(int)
+        for grid, side in zip(np.ogrid[:height, :width], (height, width), strict=True)
+    )
+    return np.asarray(pixels[y, x])  # the nearest pixel, since interpolating would blur
+
+
+def _spreading(side: int) -> Array:
+    """[side, knots]: each knot's share in each pixel's move."""
+    return np.asarray(ndimage.zoom(np.eye(_KNOTS), (side / _KNOTS, 1), order=3, mode="nearest"))
+
+
+def _blurred(pixels: Array, random: np.random.RandomState) -> Array:
+    side = max(3, round(0.1 * min(pixels.shape[:2])))
+    for _ in range(2):  # two box filters come close to a Gaussian, at a fraction of its cost
+        pixels = ndimage.uniform_filter(pixels, (side, side, 1))
+    return pixels
+
+
+FAULTS: dict[str, Change] = {
+    "blurred": _blurred,
+    "dark": lambda pixels, random: pixels * random.uniform(0.03, 0.1),
+    "overexposed": lambda pixels, random: pixels * random.uniform(4, 6) + 0.1,
+    "noisy": lambda pixels, random: pixels + random.normal(0, 0.15, pixels.shape),
+    "covered": lambda pixels, random: random.normal(random.uniform(0.01, 0.08), 0.005, pixels.shape),
+    "blank": lambda pixels, random: np.full_like(pixels, random.uniform(0, 1)),
+}
+CHANGES = {"warped": warped, **FAULTS}
+
+
+class Altered(Images):
+    """Its items are (change, row of `source`). The same item always gives the same picture."""
+
+    def __init__(self, source: Dataset, layout: PixelLayout, items: list[tuple[str, int]]) -> None:
+        super().__init__(items)
+        self._source, self._layout = source, layout
+
+    def batches(self, spec: InputSpec, *, digests: bool = False, overlap: bool = False) -> Iterator[Batch]:
+        originals = self._source.recall(spec, np.array([row for _, row in self.items], np.int64))
+        for first in range(0, self.count, BATCH_SIZE):
+            items = self.items[first : first + BATCH_SIZE]
+            inputs = np.array([self._change(next(originals), change, spec) for change, _ in items], spec.dtype)
+            yield Batch(inputs, np.full(len(items), NO_GROUP), np.zeros(len(items), np.int64), [None] * len(items))
+
+    def subset(self, indices: Array) -> "Altered":
+        return Altered(self._source, self._layout, [self.items[index] for index in indices])
+
+    def identity(self) -> str | None:
+        source = self._source.identity()
+        return source and hashlib.sha256(repr((source, self._layout, self.items)).encode()).hexdigest()
+
+    def _change(self, image: Array, change: str, spec: InputSpec) -> Array:
+        # Seeded by the picture, so that neither the files' order nor an unreadable neighbour changes it.
+        pixels = self._layout.to_pixels(image)
+        seed = int.from_bytes(hashlib.sha256(np.rint(pixels * 255).astype(np.int16).tobytes()).digest()[:4], "little")
+        changed = CHANGES[change](pixels, np.random.RandomState(seed))
+        values = self._layout.to_input(changed.clip(0, 1) if change in FAULTS else changed)
+        return np.rint(values) if spec.dtype == "uint8" else values

@@ -1,0 +1,63 @@
+"""Allowing for calibration images that the network was trained on.
+
+It is surer of those than of any fresh image, so a threshold set on them flags far too many. Warped copies score much
+as fresh images do, and the gap between them and their originals shows how far to raise the held-out measures.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgeood.arrays import Array
+from edgeood.scores.features import Feature
+from edgeood.scores.rows import Rows
+
+# The warp undoes only part of the memorisation. This and the ramps below were chosen on benchmarks/own_models.
+STRETCH = 1.15
+# Of unseen images, over a tenth lie close to a decision boundary unless the task is easy. Training empties that band.
+_CLOSE = 0.25  # of the median gap between the two largest logits
+_CLOSE_SHARES = (0.09, 0.14)  # from surely trained on to surely not
+# A warp that costs the network nothing has undone nothing.
+_LOW_GAPS = 0.1
+_FALLEN_SHARES = (0.1, 0.15)  # of warped copies among the lowest tenth of the gaps: from no effect to a clear one
+
+
+@dataclass(frozen=True)
+class Warped:
+    places: Array  # of the originals, among the calibration rows
+    rows: Rows
+    weight: float  # from 0 for images that look unseen, to 1 for those that look trained on
+
+    @classmethod
+    def of(cls, originals: Rows, places: Array, rows: Rows, logits: Feature) -> "Warped":
+        before, after = (_gaps(each, logits) for each in (originals[places], rows))
+        close = np.mean(before < _CLOSE * np.median(before))
+        doubt = np.sqrt(close * (1 - close) / len(before))  # with few images, assume the worse
+        fallen = np.mean(after < np.quantile(before, _LOW_GAPS))
+        weight = np.interp(close - doubt, _CLOSE_SHARES, (1, 0)) * np.interp(fallen, _FALLEN_SHARES, (0, 1))
+        return cls(places, rows, float(weight))
+
+    def as_if_unseen(self, measures: Array, originals: Array, copies: Array, shares: tuple[float, ...]) -> Array:
+        """Move each quantile of `measures` as the warp moved the same quantile of a sample.
+
+        `shares` is the score's `memorised`.
+        """
+        raised = measures.copy()
+        for column, share in enumerate(shares):
+            sign = np.sign(share)
+            is_finite = np.isfinite(originals[:, column]) & np.isfinite(copies[:, column])
+            if sign and is_finite.any():
+                before, after = (np.sort(sign * each[is_finite, column]) for each in (originals, copies))
+                ranks = np.argsort(np.argsort(sign * measures[:, column]))
+                moves = np.interp(_quantiles(len(ranks))[ranks], _quantiles(len(before)), np.maximum(after - before, 0))
+                raised[:, column] += share * self.weight * STRETCH * moves
+        return raised
+
+
+def _gaps(rows: Rows, logits: Feature) -> Array:
+    two_largest = np.concatenate([np.partition(block.read(logits), -2)[:, -2:] for block in rows.blocks()])
+    return np.asarray(two_largest[:, 1] - two_largest[:, 0])
+
+
+def _quantiles(count: int) -> Array:
+    return np.arange(1, count + 1) / (count + 1)

@@ -1,0 +1,125 @@
+"""From a data set to the rows that a method is fitted on, and those that its threshold comes from."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from edgeood.arrays import Array, spread
+from edgeood.calibration.alterations import FAULTS, Altered
+from edgeood.calibration.deployed import DeployedNetwork
+from edgeood.calibration.extraction import Extracted, Extractor
+from edgeood.calibration.labels import choose_labels, foreign_folders, labels_if_any
+from edgeood.calibration.memorisation import Warped
+from edgeood.calibration.scenes import find_scenes
+from edgeood.calibration.strangers import find_strangers
+from edgeood.calibration.threshold import cross_fit, images_needed, require_enough
+from edgeood.data.datasets import Dataset
+from edgeood.errors import some_of
+from edgeood.progress import log
+from edgeood.recipe import Recipe
+from edgeood.scores.base import Score, Statistics
+from edgeood.scores.features import appearance_features, pooled
+from edgeood.scores.rows import Rows
+
+# The further passes of the network are bounded, whatever the size of the data.
+WARPED_IMAGES = 512
+SELF_TEST_IMAGES = 32  # for each fault
+
+
+@dataclass(frozen=True)
+class Selection:
+    network: DeployedNetwork
+    data: Dataset
+    recipe: Recipe
+    rows: Rows  # the usable images that were not set aside, with their predicted classes
+    records: Array
+    scenes: Array
+    is_unseen: Array | None  # the images that the threshold comes from, if some are known not to be trained on
+    warped: Warped | None
+    faulty: dict[str, Rows]  # by fault
+    skipped: int  # unreadable, or not finite
+    set_aside: list[str]
+
+    @property
+    def threshold_from(self) -> str:
+        if self.is_unseen is not None:
+            return "unseen images"
+        return "held-out images, raised as for training images" if self.warped else "held-out images"
+
+    def labelled_for(self, score: Score) -> tuple[Rows, str]:
+        """The rows with the labels that this method takes, and a phrase that says which kind they are."""
+        wanted = score.labels_for(self.recipe.labels)
+        labels, kind = choose_labels(self.data, self.records, self.network.source.classes, wanted)
+        return replace(self.rows, labels=labels), kind
+
+    def fit(self, score: Score, rows: Rows) -> tuple[Statistics, Array]:
+        """The statistics, and held-out scores from the largest down."""
+        return cross_fit(score, rows, self.scenes, self.recipe.false_alarm_rate, self.is_unseen, self.warped)
+
+
+@contextmanager
+def select(network: DeployedNetwork, extractor: Extractor, data: Dataset, recipe: Recipe) -> Iterator[Selection]:
+    with ExitStack() as stack:
+        extracted = stack.enter_context(extractor.extract(data))
+        require_enough(len(extracted.usable), recipe.false_alarm_rate, "usable")
+        kept, scenes = _keep(network, extracted, data, recipe)
+        records = extracted.records[kept]
+        rows = Rows(extracted.store, kept, records["predicted"], len(kept))
+        is_unseen = _unseen(data, kept, scenes, recipe)
+        warped, faulty = None, {}
+        if (layout := network.anatomy.pixels) is not None:
+            at_hand = np.flatnonzero(data.can_recall(kept))
+            places = at_hand[spread(len(at_hand), WARPED_IMAGES if is_unseen is None else 0)]
+            tested = kept[at_hand[spread(len(at_hand), SELF_TEST_IMAGES)]].tolist()
+            items = [("warped", row) for row in kept[places].tolist()] + [
+                (each, row) for row in tested for each in FAULTS
+            ]
+            store = stack.enter_context(extractor.extract(Altered(data, layout, items), quietly=True)).store
+            altered = Rows(store, np.arange(len(items)), np.zeros(len(items), np.int64), len(items))
+            faulty = {name: altered[len(places) + index :: len(FAULTS)] for index, name in enumerate(FAULTS)}
+            if len(places):
+                warped = Warped.of(rows, places, altered[: len(places)], pooled(network.anatomy.logits))
+        aside = [_name(data, row) for row in np.setdiff1d(extracted.usable, kept).tolist()]
+        skipped = len(extracted.records) - len(extracted.usable)
+        warped = warped if warped and warped.weight else None
+        yield Selection(network, data, recipe, rows, records, scenes, is_unseen, warped, faulty, skipped, aside)
+
+
+def _keep(network: DeployedNetwork, extracted: Extracted, data: Dataset, recipe: Recipe) -> tuple[Array, Array]:
+    """The rows that belong, and their scenes."""
+    kept, anatomy, rate = extracted.usable, network.anatomy, recipe.false_alarm_rate
+    if not recipe.keep_strangers:
+        kept = kept[~np.isin(extracted.records["group"][kept], foreign_folders(data, network.source.classes))]
+    records = extracted.records[kept]
+    require_enough(len(np.unique(records["digest"])), rate, "different")
+    rows = Rows(extracted.store, kept, records["predicted"], len(kept))
+    scenes = find_scenes(rows, appearance_features(anatomy), records["digest"], anatomy.classes)
+    labels = labels_if_any(data, records["group"], network.source.classes)
+    if recipe.keep_strangers or not (is_stranger := find_strangers(anatomy, rows, scenes, labels)).any():
+        return kept, scenes
+    log.warning(
+        "Setting aside %d of %d images, which are unlike the rest: %s\nIf they are normal, add more like them or give "
+        "--keep-strangers.",
+        is_stranger.sum(),
+        len(kept),
+        some_of((_name(data, row) for row in kept[is_stranger].tolist()), 20),
+    )
+    return kept[~is_stranger], scenes[~is_stranger]
+
+
+def _unseen(data: Dataset, kept: Array, scenes: Array, recipe: Recipe) -> Array | None:
+    """None if too few are known to be. A scene that is in the training part as well is not."""
+    if recipe.unseen:
+        return np.ones(len(kept), bool)
+    is_unseen = ~np.isin(scenes, scenes[~data.is_unseen(kept)])
+    if is_unseen.all() or len(np.unique(scenes[is_unseen])) >= images_needed(recipe.false_alarm_rate):
+        return is_unseen
+    if is_unseen.any():
+        log.warning("The validation images are too few for this rate, so the threshold comes from all the images.")
+    return None
+
+
+def _name(data: Dataset, row: int) -> str:
+    return data.path(row) or f"row {row}"

@@ -1,0 +1,147 @@
+"""The default method: whether the input is unlike its class, unlike any calibration image, or a poor picture.
+
+benchmarks/own_models/choose_weights.py chose its weights, and docs/benchmarks.md has the left-out figures.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir import Value
+from scipy import linalg
+
+from edgeood.arrays import Array
+from edgeood.graph.anatomy import Anatomy
+from edgeood.scores.base import Statistics
+from edgeood.scores.blend import Blend, BlendParameters
+from edgeood.scores.features import Feature, ScoreBuilder, picture_statistics, texture_features
+from edgeood.scores.fitting import TINY, median_and_tail
+from edgeood.scores.gross_faults import DIRECTIONS, fit_limits
+from edgeood.scores.rows import Rows
+from edgeood.scores.whitening import fit_whitening, whitened_length
+
+MEASURES = ("agreement", "confidence", "margin", "shortfall", "texture", "picture")
+# After them, `emit` gives the logarithms of the picture's level and contrast, and the predicted class.
+MEASURED, EXPOSURE, PREDICTED = slice(0, 6), slice(6, 8), 8
+# The weights of the parts (class, content, quality) on the measures, and in the score.
+RECIPES = np.array([[1.0, 0.0, 1.0, 0.0, 0.5, 0.0], [1.0, 0.5, 0.5, 1.0, 0.5, 0.5], [0.0, 0.0, 0.0, 0.0, 0.5, 1.0]])
+PART_WEIGHTS = np.array([1.0, 1.0, 0.65])
+
+# Past the knee the parts barely rise, and the classifier's least of all. The guards reach the knee at their limits, and
+# go on steeply. So however odd a few calibration images are, they cannot lift the threshold over a covered lens.
+KNEE, SLOPES, GUARD_SLOPE = 1.5, np.array([0.002, 0.002, 0.03]), 10.0
+# The least way from a measure's median to its 95th percentile. A fine-tuned softmax is 1.0 on nearly every image.
+LEAST_TAILS = np.array([0.01, 0.25, 0.0, 0.0, 0.02, 0.2])
+
+TEXTURE_SHRINKAGE, PICTURE_SHRINKAGE = 0.3, 0.02  # the first has hundreds of dimensions, and the second a few
+PICTURE_LEAST_SPREAD = 0.05  # of a logarithm, so that a steady camera's 5% drift is not an outlier
+CLASS_QUANTILE, CLASS_PRIOR_IMAGES, LARGEST_CLASS_OFFSET = 0.8, 40, 0.3  # for evening out the classes
+FEWEST_TO_EVEN_OUT = 20
+
+
+@dataclass(frozen=True)
+class CompositeParameters(BlendParameters):
+    shortfall_taps: int = 2  # the last ones; more cost time and added little
+
+
+class Composite(Blend):
+    """The largest of three parts and three guards, less an offset for the predicted class. A part sums measures.
+
+    Measures and parts are scaled to a held-out median of 0 and a 95th percentile of 1, and are higher when suspicious.
+    - Agreement, confidence and shortfall are `blend`'s.
+    - Margin: how far the largest logit stands above their mean. Unlike the softmax, it does not saturate.
+    - Texture: the log Mahalanobis distance of three early taps' mean activations.
+    - Picture: the Mahalanobis distance of the input's own level, colour, contrast and sharpness.
+    """
+
+    Parameters = CompositeParameters
+    memorised = (1, 1, 1, 0, 0, 0, 0, 0, 0)
+
+    def __init__(self, anatomy: Anatomy, chosen: CompositeParameters | None = None) -> None:
+        super().__init__(anatomy, chosen)
+        self._first_used = 0 if anatomy.user_chose_taps else max(0, len(self._body) - self.parameters.shortfall_taps)
+        self._texture = texture_features(anatomy)
+        self._picture: Sequence[Feature] = [] if anatomy.pixels is None else [picture_statistics(anatomy.pixels)]
+
+    def fit(self, rows: Rows) -> Statistics:
+        statistics = super().fit(rows) | fit_whitening(rows, self._texture, "texture", TEXTURE_SHRINKAGE)
+        if self._picture:
+            shrinkage = PICTURE_SHRINKAGE + 2 / rows.total
+            statistics |= fit_whitening(rows, self._picture, "picture", shrinkage, PICTURE_LEAST_SPREAD)
+        return statistics
+
+    def emit(self, op: ScoreBuilder, statistics: Statistics) -> Value:
+        logits = op.take(self.logits)
+        agreement, confidence = self._agreement_and_confidence(op, statistics)
+        texture = whitened_length(op, self._texture, statistics, "texture")
+        # One logarithm and one change of sign serve several measures, since each node costs about a microsecond.
+        logs = op.Log(op.Max(op.join([agreement, texture]), np.array([self.parameters.least_agreement, TINY])))
+        picture = whitened_length(op, self._picture, statistics, "picture") if self._picture else op.Mul(texture, 0.0)
+        largest, predicted = op.top(logits, 1)
+        mean = op.ReduceMean(logits, axes=[1])
+        columns = [logs, confidence, largest, mean, self._shortfall(op, statistics), picture, op.float32(predicted)]
+        return op.MatMul(op.join([*columns, *map(op.take, self._picture)]), self._arrangement())
+
+    def fit_combination(self, measures: Array) -> Statistics:
+        parts, offset = fit_parts(measures[:, MEASURED], RECIPES)
+        guards = GUARD_SLOPE * DIRECTIONS
+        mixing = np.pad(linalg.block_diag(parts * PART_WEIGHTS, guards), [(0, 1), (0, 0)])
+        offset = np.append(offset * PART_WEIGHTS, KNEE - GUARD_SLOPE * fit_limits(measures[:, EXPOSURE]))
+        slopes = np.append(SLOPES, np.ones(guards.shape[1]))
+        scores = (measures @ mixing + offset).max(axis=1)
+        return {
+            "mixing": mixing,
+            "offset": offset,
+            "flattened mixing": mixing * slopes,
+            "flattened offset": offset * slopes + KNEE * (1 - slopes),
+            "class offsets": _class_offsets(scores, measures[:, PREDICTED], self.logits.width),
+        }
+
+    def combine(self, op: ScoreBuilder, measures: Value, statistics: Statistics) -> Value:
+        steep = op.Gemm(measures, statistics["mixing"], statistics["offset"])
+        if statistics["class offsets"].any():
+            steep = op.Sub(steep, op.Gather(statistics["class offsets"], self._class_index(op, measures)))
+        flattened = op.Gemm(measures, statistics["flattened mixing"], statistics["flattened offset"])
+        return op.ReduceMax(op.Min(steep, flattened), axes=[1])
+
+    def _class_index(self, op: ScoreBuilder, measures: Value) -> Value:
+        column = op.Slice(measures, [PREDICTED], [PREDICTED + 1], [1])
+        is_index = op.Less(column, float(self.logits.width))  # a NaN would cast to anything
+        return op.Cast(op.Where(is_index, op.Abs(op.Round(column)), 0.0), to=ir.DataType.INT64)
+
+    def _arrangement(self) -> Array:
+        """From what `emit` joins to the measures, each with its sign."""
+        exposure = np.zeros((0, 2)) if self.anatomy.pixels is None else self.anatomy.pixels.level_and_contrast()
+        places = [("agreement", -1), ("texture", 1), ("confidence", -1), ("margin", -1), ("margin", 1)]
+        places += [("shortfall", 1), ("picture", 1)]
+        matrix = np.zeros((len(places) + 1 + len(exposure), len(self.memorised)))
+        for row, (measure, sign) in enumerate(places):
+            matrix[row, MEASURES.index(measure)] = sign
+        matrix[len(places), PREDICTED] = 1
+        matrix[len(places) + 1 :, EXPOSURE] = exposure
+        return matrix
+
+
+def standardised(measures: Array) -> tuple[Array, Array]:
+    """Each measure's median, and the way from there to its 95th percentile."""
+    median, tail = median_and_tail(measures.astype(np.float64))
+    return median, np.maximum(tail, LEAST_TAILS)
+
+
+def fit_parts(measures: Array, recipes: Array) -> tuple[Array, Array]:
+    """The matrix and offset that turn measures into parts with a median of 0 and a 95th percentile of 1."""
+    mixing = recipes.T / standardised(measures)[1][:, None]
+    median, tail = median_and_tail(measures @ mixing)
+    return mixing / tail, -median / tail
+
+
+def _class_offsets(scores: Array, predicted: Array, classes: int) -> Array:
+    """How much higher each class's scores run than all classes', trusted by how many images it has."""
+    offsets, is_finite = np.zeros(classes), np.isfinite(scores)
+    scores, predicted = scores[is_finite], predicted[is_finite].astype(np.int64)
+    counts, overall = np.bincount(predicted), np.quantile(scores, CLASS_QUANTILE)
+    for each in np.flatnonzero(counts >= FEWEST_TO_EVEN_OUT):
+        trust = counts[each] / (counts[each] + CLASS_PRIOR_IMAGES)
+        offsets[each] = trust * (np.quantile(scores[predicted == each], CLASS_QUANTILE) - overall)
+    return offsets.clip(-LARGEST_CLASS_OFFSET, LARGEST_CLASS_OFFSET)

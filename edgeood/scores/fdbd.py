@@ -1,0 +1,34 @@
+"""fDBD (Liu and Qin, "Fast Decision Boundary based Out-of-Distribution Detector", 2024)."""
+
+import numpy as np
+from onnx_ir import Value
+
+from edgeood.scores.base import Score, Statistics
+from edgeood.scores.features import ScoreBuilder
+from edgeood.scores.fitting import mean, raw
+from edgeood.scores.nodes import length
+from edgeood.scores.rows import Rows
+
+
+class Fdbd(Score):
+    """-mean_{c ≠ y} (logit_y - logit_c) / ‖w_y - w_c‖, over ‖z - mean z‖, for the predicted class y.
+
+    That is the mean distance to the decision boundaries, as a share of the distance from the data's centre.
+    """
+
+    needs_head = True
+
+    def fit(self, rows: Rows) -> Statistics:
+        return {"centre": mean(rows, raw(self.embedding))}
+
+    def emit(self, op: ScoreBuilder, statistics: Statistics) -> Value:
+        logits, weights = op.take(self.logits), self.head.weights - self.head.weights.mean(axis=1, keepdims=True)
+        largest, predicted = op.top(logits, 1)
+        # From the expanded square, since a table of all pairs would not fit a head of many thousand classes.
+        squares = np.square(weights).sum(axis=0)
+        against_all = op.Gemm(op.Flatten(op.Gather(weights.T, predicted)), -2 * weights, squares)
+        least = max(1e-6 * float(squares.mean()), 1e-30)  # for the predicted class itself, whose logits cancel
+        apart = op.Sqrt(op.Max(op.Add(against_all, op.Gather(squares, predicted)), least))
+        total = op.ReduceSum(op.Div(op.Sub(logits, largest), apart), axes=[1])
+        from_centre = length(op, op.Sub(op.take(self.embedding), statistics["centre"]))
+        return op.Div(total, op.Mul(from_centre, float(self.logits.width - 1)))

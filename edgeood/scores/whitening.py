@@ -1,0 +1,49 @@
+"""One Gaussian over several features, folded into a single matrix of bounded size."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from onnx_ir import Value
+from scipy import linalg
+
+from edgeood.arrays import Array
+from edgeood.scores.base import Statistics
+from edgeood.scores.features import Feature, ScoreBuilder
+from edgeood.scores.fitting import TINY, mean_and_spread, raw, second_moment
+from edgeood.scores.rows import Rows
+
+MOST_DIMENSIONS = 256  # at batch 1 a product is bound by the memory that its matrix takes
+_MOST_IMAGES = 8192  # plenty for so few dimensions
+
+
+def fit_whitening(
+    rows: Rows, features: Sequence[Feature], name: str, shrinkage: float, least_spread: float = 0.0
+) -> Statistics:
+    """Standardise, project at random if there are too many dimensions, and whiten with a shrunk covariance."""
+    rows = rows.sample(_MOST_IMAGES)
+    centre, spread = map(np.hstack, zip(*(mean_and_spread(rows, raw(each)) for each in features), strict=True))
+    projection = _projection(len(centre)) / (spread + least_spread)[:, None]
+    covariance = second_moment(rows, lambda block: (np.hstack(list(map(block.read, features))) - centre) @ projection)
+    size = len(covariance)
+    # A variance of 1 is what standardising gives. With less, the least spread would have no effect.
+    target = 1.0 if least_spread else max(np.trace(covariance) / size, TINY)
+    covariance = (1 - shrinkage) * covariance + shrinkage * target * np.eye(size)
+    matrix = linalg.solve_triangular(linalg.cholesky(covariance, lower=True), projection.T, lower=True).T / np.sqrt(
+        size
+    )
+    return {f"{name} centre": centre, f"{name} whitening": matrix.astype(np.float32)}
+
+
+def whitened_length(op: ScoreBuilder, features: Sequence[Feature], statistics: Statistics, name: str) -> Value:
+    """The Mahalanobis distance, over the root of the dimensions."""
+    centred = op.Sub(op.join(list(map(op.take, features))), statistics[f"{name} centre"])
+    return op.ReduceL2(op.MatMul(centred, statistics[f"{name} whitening"]), axes=[1])
+
+
+def _projection(width: int) -> Array:
+    if width <= MOST_DIMENSIONS:
+        return np.eye(width)
+    # Each channel goes to one dimension with a random sign, which needs no factorisation and loses as little.
+    random, projection = np.random.RandomState(0), np.zeros((width, MOST_DIMENSIONS))
+    projection[random.permutation(width), np.arange(width) % MOST_DIMENSIONS] = random.choice([-1, 1], width)
+    return projection

@@ -1,0 +1,149 @@
+"""The default method, its guards and the export's self-test."""
+
+import json
+
+import networks
+import numpy as np
+import onnx
+import onnx_ir as ir
+import pytest
+from networks import HALF, inputs, normalised, pictures
+from onnx import numpy_helper
+from scipy.spatial.distance import cdist
+
+import edgeood
+from edgeood.bundle.bundle import Bundle
+from edgeood.calibration.extraction import tapped
+from edgeood.calibration.layout import pixel_layout
+from edgeood.calibration.store import Store
+from edgeood.data.preprocessing import InputSpec, Preprocessing
+from edgeood.graph.builder import Builder
+from edgeood.scores.features import ScoreBuilder, picture_statistics
+
+
+def gross_faults(frames):
+    noise = np.random.default_rng(0).normal(0, 1.5, frames.shape)
+    faults = {"covered": np.add([40, 15, 10], noise), "dark": 0.08 * frames + noise, "fogged": 0.12 * frames + 180}
+    return {name: each.clip(0, 255).astype(np.uint8) for name, each in faults.items()}
+
+
+def reference_statistics(frames):
+    """Over 4 x 4 patches at a stride of 2."""
+    patches = np.lib.stride_tricks.sliding_window_view(frames / 255, (4, 4), (1, 2))[:, ::2, ::2]
+    colours, grey = np.moveaxis(patches.mean(axis=(4, 5)), 3, 0), patches.mean(axis=3)
+    edges = [each[..., :2].mean(axis=(3, 4)) - each[..., 2:].mean(axis=(3, 4)) for each in (grey, grey.swapaxes(3, 4))]
+    edges += [each[..., 1, :3] @ [0.5, -1, 0.5] for each in (grey, grey.swapaxes(3, 4))]
+    responses = np.stack(
+        [*colours, *(1 + each for each in [colours[0] - colours[1], colours[2] - colours[1], *edges])], 1
+    )
+    means = responses.mean(axis=(2, 3))
+    deviations = np.abs(responses - means[..., None, None]).mean(axis=(2, 3))
+    return np.log(np.hstack([means + 0.004, deviations + np.repeat([0.004, 0.015, 0.004], [3, 2, 4])]))
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_the_pictures_statistics_do_not_depend_on_its_normalisation(channels_last):
+    steps = Preprocessing((16, 16), (16, 16), False, (0.4, 0.5, 0.6), (0.2, 0.5, 0.9), channels_last=channels_last)
+    spec, frames = InputSpec(steps.shape, "float32", steps), pictures(4)[0]
+    op = Builder.empty()
+    op.input("image", spec.shape)
+    op.output("statistics", pixel_layout(spec, None).statistics(op), 18)
+    found = networks.run(ir.to_proto(op.model), spec.from_frames(frames))["statistics"]
+    np.testing.assert_allclose(found, reference_statistics(frames), atol=1e-4)
+
+
+def test_a_uint8_bundles_bare_network_gives_the_same_statistics(export, cnn, photos):
+    bundle, frames = Bundle.open(export(cnn, photos, input="uint8", **HALF)), pictures(4)[0]
+    feature = picture_statistics(bundle.score(bundle.calibration).anatomy.pixels)
+    (found,) = networks.run(ir.to_proto(tapped(bundle.network(), [feature])), frames).values()
+    np.testing.assert_allclose(found, reference_statistics(frames), atol=1e-4)
+
+
+def test_margin_and_texture_follow_their_definitions(export, cnn):
+    bundle, fresh = Bundle.open(export(cnn, inputs(200), keep_strangers=True, **HALF)), inputs(9, seed=1)
+    score, statistics = bundle.score(bundle.calibration), bundle.calibration.statistics
+    op = ScoreBuilder(bundle.network())
+    op.output("measures", score.emit(op, statistics), 9)
+    found = networks.run(ir.to_proto(op.model), fresh)["measures"]
+
+    logits = networks.run(cnn, fresh)["scores"]
+    np.testing.assert_allclose(found[:, 2], logits.mean(axis=1) - logits.max(axis=1), atol=1e-4)
+    np.testing.assert_array_equal(found[:, 8], logits.argmax(axis=1))
+    known, means = (
+        [each.mean(axis=(2, 3)) for each in networks.tensors(cnn, x, ["stage1", "stage2"])]
+        for x in (inputs(200), fresh)
+    )
+    spread = np.hstack([each.std(axis=0) + 0.1 * each.std(axis=0).mean() for each in known])
+    known, means = np.hstack(known) / spread, np.hstack(means) / spread
+    covariance = np.cov(known, rowvar=False, bias=True)
+    covariance = 0.7 * covariance + 0.3 * np.trace(covariance) / 24 * np.eye(24)
+    distance = cdist(means, known.mean(axis=0)[None], "mahalanobis", VI=np.linalg.inv(covariance))[:, 0]
+    np.testing.assert_allclose(found[:, 4], np.log(distance / np.sqrt(24)), atol=1e-3)
+
+
+@pytest.fixture(scope="module")
+def saturated(cnn, save):
+    """As sure of itself as a fine-tuned network."""
+    model = onnx.load(cnn)
+    for each in model.graph.initializer:
+        if each.name in model.graph.node[-1].input:
+            each.CopyFrom(numpy_helper.from_array(8 * numpy_helper.to_array(each), each.name))
+    return save(model)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("folder", ["30 images", "1%", "faulty strangers"])
+def test_gross_faults_are_caught_from_a_poor_folder(detector, saturated, folder, seed):
+    frames = pictures(30 if folder == "30 images" else 200, seed=seed)[0]
+    frames[0] = frames[0] // 2 + frames[1] // 2  # the network is unsure of this one
+    if folder == "faulty strangers":
+        frames = np.concatenate([frames, *(each[:4] for each in gross_faults(frames).values())])
+    found = detector(saturated, frames, false_alarm_rate=0.01 if folder == "1%" else 0.05, **HALF)
+    fresh = pictures(100, seed=9)[0]
+    assert found(fresh).is_ood.mean() < 0.15
+    assert all(found(each).is_ood.mean() >= 0.95 for each in gross_faults(fresh).values())
+
+
+def test_no_class_bears_most_of_the_false_alarms(detector, cnn, monkeypatch):
+    def varied(seed):
+        frames, labels = pictures(3000, seed=seed)
+        gain = 1 + np.random.default_rng(seed).normal(0, 0.07, 3000) * (labels == 0)  # one class's light varies more
+        return (frames * gain[:, None, None, None]).clip(0, 255).astype(np.uint8), labels
+
+    def worst_rate():
+        frames, labels = varied(1)
+        return (np.bincount(labels, detector(cnn, varied(0), unseen=True, **HALF)(frames).is_ood) / 600).max()
+
+    evened = worst_rate()
+    monkeypatch.setattr("edgeood.scores.composite.FEWEST_TO_EVEN_OUT", 10**9)
+    assert evened < 0.8 * worst_rate()
+
+
+def test_the_self_test_is_printed_saved_and_follows_the_rate(cnn, photos, tmp_path, command):
+    words = ["export", cnn, "-o", tmp_path]
+    assert "100% covered, 100% blank" in command(*words, "--data", photos, "--mean", 0.5, "--std", 0.5).stdout
+    assert list(edgeood.inspect(tmp_path).self_test) == ["blurred", "dark", "overexposed", "noisy", "covered", "blank"]
+
+    command(*words, "--data", photos, "--mean", 0.5, "--std", 0.5, "--method", "max-logit")
+    saved = ["--calibration", tmp_path / "calibration.npz", "--json", "--false-alarm-rate"]
+    lax, strict = (json.loads(command(*words, *saved, rate).stdout)["self_test"] for rate in (0.01, 0.5))
+    assert lax["noisy"] < strict["noisy"]
+
+
+def test_a_default_detector_that_accepts_a_covered_lens_is_not_written(cnn, tmp_path, caplog):
+    frames = pictures(200)[0]
+    random = np.random.default_rng(0)
+    frames[::2] = random.normal(random.uniform(2, 21, (100, 1, 1, 1)), 1.3, frames[::2].shape).clip(0, 255).round()
+    with pytest.raises(edgeood.EdgeoodError, match=r"would accept .* of covered"):
+        edgeood.export(cnn, frames, tmp_path / "out", **HALF)
+    assert not (tmp_path / "out").exists()
+    assert edgeood.export(cnn, frames, tmp_path / "out", method="knn", **HALF).self_test["covered"] < 0.5
+    assert "knn accepts" in caplog.text
+
+
+def test_a_loader_is_tested_too_and_further_passes_are_bounded(cnn, tmp_path, monkeypatch):
+    runs, write = [], Store.write
+    monkeypatch.setattr(Store, "write", lambda self, rows, *rest: (runs.append(len(rows)), write(self, rows, *rest)))
+    batches = (normalised(pictures(500, seed=seed)[0]) for seed in range(6))
+    assert edgeood.export(cnn, batches, tmp_path, **HALF).self_test["covered"] == 1
+    assert sum(runs) == 3000 + 512 + 6 * 32
