@@ -84,7 +84,7 @@ def test_tight_classes_are_not_taken_for_scenes(detector, save, classes):
 
 
 def test_the_range_of_the_rate_is_that_of_an_order_statistic(export, cnn, command):
-    out = export(cnn, pictures(39)[0], **HALF)
+    out = export(cnn, pictures(39)[0], keep_strangers=True, **HALF)
     low, high = edgeood.inspect(out).false_alarm_range
     # The rate is under r if at least 2 of the 39 scores fall in the top r of all scores.
     assert stats.binom.sf(1, 39, [low, high]) == pytest.approx([0.025, 0.975])

@@ -33,12 +33,9 @@ def reference_statistics(frames):
     colours, grey = np.moveaxis(patches.mean(axis=(4, 5)), 3, 0), patches.mean(axis=3)
     edges = [each[..., :2].mean(axis=(3, 4)) - each[..., 2:].mean(axis=(3, 4)) for each in (grey, grey.swapaxes(3, 4))]
     edges += [each[..., 1, :3] @ [0.5, -1, 0.5] for each in (grey, grey.swapaxes(3, 4))]
-    responses = np.stack(
-        [*colours, *(1 + each for each in [colours[0] - colours[1], colours[2] - colours[1], *edges])], 1
-    )
-    means = responses.mean(axis=(2, 3))
-    deviations = np.abs(responses - means[..., None, None]).mean(axis=(2, 3))
-    return np.log(np.hstack([means + 0.004, deviations + np.repeat([0.004, 0.015, 0.004], [3, 2, 4])]))
+    varying = np.stack([colours.mean(axis=0), colours[0] - colours[1], colours[2] - colours[1], *edges], axis=1)
+    deviations = np.abs(varying - varying.mean(axis=(2, 3), keepdims=True)).mean(axis=(2, 3))
+    return np.log(np.hstack([colours.mean(axis=(2, 3)).T, deviations]) + np.repeat([0.002, 0.008, 0.002], [4, 2, 4]))
 
 
 @pytest.mark.parametrize("channels_last", [False, True])
@@ -47,7 +44,7 @@ def test_the_pictures_statistics_do_not_depend_on_its_normalisation(channels_las
     spec, frames = InputSpec(steps.shape, "float32", steps), pictures(4)[0]
     op = Builder.empty()
     op.input("image", spec.shape)
-    op.output("statistics", pixel_layout(spec, None).statistics(op), 18)
+    op.output("statistics", pixel_layout(spec, None).statistics(op), 10)
     found = networks.run(ir.to_proto(op.model), spec.from_frames(frames))["statistics"]
     np.testing.assert_allclose(found, reference_statistics(frames), atol=1e-4)
 

@@ -15,7 +15,7 @@ from edgeood.scores.rows import Rows
 # How many times as far from the median as the trusted images' 99th percentile. Nearer in, an image may be merely hard,
 # and setting it aside would add to the false alarms.
 LIMIT = 2.8
-_PAST_A_GUARD = 0.25  # as a logarithm; the same holds there
+_PAST_A_GUARD = 0.3  # as a logarithm; the same holds there
 _FAR = 1e12  # stands for a measure that is not finite
 _SUSPECTED = 0.1  # of the images are left out of the second fit, so that strangers cannot vouch for each other
 _MOST_FITTED = 2048

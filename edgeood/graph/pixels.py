@@ -11,10 +11,10 @@ from edgeood.graph.builder import Builder
 from edgeood.graph.inputs import network_input
 
 PATCH = 4  # pixels a side
-_EDGE_FILTERS = 4
+_FLAT = np.full((PATCH, PATCH), 1 / PATCH**2)
 _PATCHES_A_SIDE = 14  # at most, about; a thin sample tells a picture's level and sharpness as well as all of it
 # Added under each logarithm, so that it does not magnify rounding and a sensor's noise. Grey pictures have no colour.
-_FLOOR, _COLOUR_FLOOR = 0.004, 0.015
+_FLOOR, _COLOUR_FLOOR = 0.002, 0.008
 
 
 @dataclass(frozen=True)
@@ -37,38 +37,40 @@ class PixelLayout:
 
     @property
     def statistics_width(self) -> int:
-        return 2 * len(_filters(len(self.scale))[0])
+        return len(self.scale) + len(_varying_filters(len(self.scale))[0])
 
     def statistics(self, op: Builder) -> Value:
-        """For each channel, colour difference and edge filter: the log of its mean, and of its mean deviation."""
+        """Logarithms of each channel's mean, then of the mean deviations of brightness, colour and edges."""
         image = network_input(op)
         image = image if image.dtype == ir.DataType.FLOAT else op.float32(image)
         if self.channels_last:
             image = op.Transpose(image, perm=[0, 3, 1, 2])
-        filters, offsets = _filters(len(self.scale))
-        filters = filters / np.reshape(self.scale, (-1, 1, 1))  # so that they see pixels
-        offsets = offsets - filters.sum(axis=(2, 3)) @ self.shift
+        depth = len(self.scale)
+        varying, floors = _varying_filters(depth)
+        filters = np.concatenate([np.multiply.outer(np.eye(depth), _FLAT), varying])
+        filters /= np.reshape(self.scale, (-1, 1, 1))  # so that, with the offsets, they see pixels
+        offsets = -filters.sum(axis=(2, 3)) @ self.shift
         strides = [max(2, side // _PATCHES_A_SIDE) for side in self.size]
         responses = op.Conv(image, filters, offsets, strides=strides, kernel_shape=[PATCH, PATCH])
         means = op.GlobalAveragePool(responses)
-        deviations = op.GlobalAveragePool(op.Abs(op.Sub(responses, means)))
-        floors = np.full((2, len(filters)), _FLOOR)
-        floors[1, len(self.scale) : -_EDGE_FILTERS] = _COLOUR_FLOOR
-        return op.Log(op.Add(op.Abs(op.Flatten(op.Concat(means, deviations, axis=1))), floors.ravel()))
+        # Only the varying filters lose their means, so one more average gives both kinds of statistic.
+        centres = op.Mul(means, np.repeat([0.0, 1.0], [depth, len(varying)]).reshape(-1, 1, 1))
+        sizes = op.Flatten(op.GlobalAveragePool(op.Abs(op.Sub(responses, centres))))
+        return op.Log(op.Add(sizes, np.append(np.full(depth, _FLOOR), floors)))
 
     def level_and_contrast(self) -> Array:
-        """The [statistics, 2] matrix that gives those two logarithms, as means over the channels."""
-        is_channel = np.arange(self.statistics_width // 2) < len(self.scale)
-        return np.kron(np.eye(2), is_channel[:, None]) / len(self.scale)
+        """The [statistics, 2] matrix that picks out those two logarithms."""
+        depth, matrix = len(self.scale), np.zeros((self.statistics_width, 2))
+        matrix[:depth, 0], matrix[depth, 1] = 1 / depth, 1
+        return matrix
 
 
-def _filters(depth: int) -> tuple[Array, Array]:
-    """[filters, depth, 4, 4], and offsets that keep the means of the signed ones away from zero."""
-    flat, step = np.full((PATCH, PATCH), 1 / PATCH**2), np.tile([1, 1, -1, -1], (PATCH, 1)) / 8
-    ripple = np.zeros((PATCH, PATCH))
+def _varying_filters(depth: int) -> tuple[Array, Array]:
+    """[filters, depth, 4, 4] for brightness, colour differences and edges, and each one's floor."""
+    step, ripple = np.tile([1, 1, -1, -1], (PATCH, 1)) / 8, np.zeros((PATCH, PATCH))
     ripple[1, :3] = 0.5, -1, 0.5  # the finest detail: blur removes it, and noise adds to it
-    channels, grey = np.eye(depth), np.full(depth, 1 / depth)
-    signed = [(each - channels[1], flat) for each in channels[::2]] if depth == 3 else []
-    signed += [(grey, pattern) for pattern in (step, step.T, ripple, ripple.T)]
-    filters = [np.multiply.outer(*pair) for pair in [*((each, flat) for each in channels), *signed]]
-    return np.array(filters), np.repeat([0.0, 1.0], [depth, len(signed)])
+    grey = np.full(depth, 1 / depth)
+    colours = [([1, -1, 0], _FLAT, _COLOUR_FLOOR), ([0, -1, 1], _FLAT, _COLOUR_FLOOR)] if depth == 3 else []
+    edges = [(grey, pattern, _FLOOR) for pattern in (step, step.T, ripple, ripple.T)]
+    channels, patterns, floors = zip((grey, _FLAT, _FLOOR), *colours, *edges, strict=True)
+    return np.einsum("fc,fyx->fcyx", channels, patterns), np.array(floors)

@@ -25,8 +25,8 @@ MEASURES = ("agreement", "confidence", "margin", "shortfall", "texture", "pictur
 # After them, `emit` gives the logarithms of the picture's level and contrast, and the predicted class.
 MEASURED, EXPOSURE, PREDICTED = slice(0, 6), slice(6, 8), 8
 # The weights of the parts (class, content, quality) on the measures, and in the score.
-RECIPES = np.array([[1.0, 0.0, 1.0, 0.0, 0.5, 0.0], [1.0, 0.5, 0.5, 1.0, 0.5, 0.5], [0.0, 0.0, 0.0, 0.0, 0.5, 1.0]])
-PART_WEIGHTS = np.array([1.0, 1.0, 0.65])
+RECIPES = np.array([[1.5, 0.5, 2.0, 0.0, 0.5, 0.0], [1.5, 0.5, 1.0, 1.5, 1.0, 1.0], [0.0, 0.0, 0.0, 0.0, 0.5, 1.0]])
+PART_WEIGHTS = np.array([1.0, 1.0, 0.6])
 
 # Past the knee the parts barely rise, and the classifier's least of all. The guards reach the knee at their limits, and
 # go on steeply. So however odd a few calibration images are, they cannot lift the threshold over a covered lens.
@@ -35,7 +35,7 @@ KNEE, SLOPES, GUARD_SLOPE = 1.5, np.array([0.002, 0.002, 0.03]), 10.0
 LEAST_TAILS = np.array([0.01, 0.25, 0.0, 0.0, 0.02, 0.2])
 
 TEXTURE_SHRINKAGE, PICTURE_SHRINKAGE = 0.3, 0.02  # the first has hundreds of dimensions, and the second a few
-PICTURE_LEAST_SPREAD = 0.05  # of a logarithm, so that a steady camera's 5% drift is not an outlier
+PICTURE_LEAST_SPREAD = 0.1  # of a logarithm, so that a little drift or noise in a steady camera is no outlier
 CLASS_QUANTILE, CLASS_PRIOR_IMAGES, LARGEST_CLASS_OFFSET = 0.8, 40, 0.3  # for evening out the classes
 FEWEST_TO_EVEN_OUT = 20
 

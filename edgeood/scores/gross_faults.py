@@ -1,7 +1,7 @@
 """Guards against a covered lens, darkness and fog, which hold however few or odd the calibration images are.
 
 Each compares a logarithm with its usual value, so its limit is a ratio and needs no spread from the data. Of ordinary
-photographs in five domains, about one in a hundred passed the limits, and nine in ten of such faults did.
+photographs in five domains, under one in a hundred passed the limits, and about nine in ten of such faults.
 """
 
 import numpy as np
@@ -10,7 +10,7 @@ from edgeood.arrays import Array
 
 # From the logarithms of level and contrast to darkness, flatness and haze.
 DIRECTIONS = np.array([[-1.0, 0.0, 1.0], [0.0, -1.0, -1.0]])
-LEAST_LIMITS = np.array([1.5, 1.8, 1.4])  # above the median; 1.4 is a quarter of the usual contrast for that level
+LEAST_LIMITS = np.array([1.6, 1.9, 1.55])  # above the median; 1.6 is a fifth of the usual level
 _LEAST_DEVIATIONS = 3  # for data that varies widely anyway, like road signs by day and by night
 _MOST_PASSING = 0.005  # of the calibration images, so that the guards leave most of the false alarms to the rest
 _QUARTILES_A_DEVIATION = 1.35

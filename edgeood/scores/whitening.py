@@ -19,15 +19,17 @@ _MOST_IMAGES = 8192  # plenty for so few dimensions
 def fit_whitening(
     rows: Rows, features: Sequence[Feature], name: str, shrinkage: float, least_spread: float = 0.0
 ) -> Statistics:
-    """Standardise, project at random if there are too many dimensions, and whiten with a shrunk covariance."""
+    """Standardise, project at random if there are too many dimensions, and whiten with a shrunk covariance.
+
+    Every direction is taken to vary by at least `least_spread`, in the features' own units.
+    """
     rows = rows.sample(_MOST_IMAGES)
     centre, spread = map(np.hstack, zip(*(mean_and_spread(rows, raw(each)) for each in features), strict=True))
-    projection = _projection(len(centre)) / (spread + least_spread)[:, None]
+    projection = _projection(len(centre)) / spread[:, None]
     covariance = second_moment(rows, lambda block: (np.hstack(list(map(block.read, features))) - centre) @ projection)
     size = len(covariance)
-    # A variance of 1 is what standardising gives. With less, the least spread would have no effect.
-    target = 1.0 if least_spread else max(np.trace(covariance) / size, TINY)
-    covariance = (1 - shrinkage) * covariance + shrinkage * target * np.eye(size)
+    covariance = (1 - shrinkage) * covariance + shrinkage * max(np.trace(covariance) / size, TINY) * np.eye(size)
+    covariance += least_spread**2 * projection.T @ projection
     matrix = linalg.solve_triangular(linalg.cholesky(covariance, lower=True), projection.T, lower=True).T / np.sqrt(
         size
     )
