@@ -15,10 +15,10 @@ from common import DENSENET, VIT, arguments, figures, heading, row, stored_featu
 from edgeood import scores
 from edgeood.calibration.threshold import cross_fit, threshold_for
 from edgeood.graph.head import Head
-from edgeood.pipelines.compare import Fitted
+from edgeood.scores.stored import StoredScore
 
 HELD_OUT = [DENSENET, VIT, "resnet50.a1_in1k", "mobilenetv2_100.ra_in1k", "deit_small_patch16_224.fb_in1k"]
-METHODS = [scores.DEFAULT_METHOD, "projection", "cosine", "msp"]
+METHODS = [scores.DEFAULT_METHOD, "blend", "projection", "cosine", "msp"]
 SETTINGS = ["near", "few", "wide", "thin"]
 
 
@@ -54,12 +54,12 @@ def settings(anatomy, fit, test, thin_fit, thin_test, *ood):
 
 
 def measure(method, anatomy, sets):
-    """The miss rate, and the false-alarm rate at a threshold set for 5%."""
+    """The miss rate, and the false-alarm rate at a threshold set for 5% as with --unseen."""
     fit, *tests = sets
-    score, distinct = scores.METHODS[method](anatomy), np.arange(len(fit))
-    inside, *outside = map(Fitted.of(score, fit, distinct, 0.05).stored.of_rows, tests)
-    threshold, _ = threshold_for(cross_fit(score, fit, distinct, 0.05)[1], 0.05)
-    return 100 - figures(inside, outside)[1], 100 * np.mean(inside > threshold)
+    score = scores.METHODS[method](anatomy)
+    statistics, held_out = cross_fit(score, fit, np.arange(len(fit)), 0.05)
+    inside, *outside = map(StoredScore(score, statistics).of_rows, tests)
+    return 100 - figures(inside, outside)[1], 100 * np.mean(inside > threshold_for(held_out, 0.05).value)
 
 
 def main():
@@ -73,7 +73,7 @@ def main():
         with stored_features(model, [given.data, given.inside, given.thin_data, given.thin_in, *given.ood]) as found:
             each_setting = list(settings(found[0].anatomy, *found[1]))
             results.append([[measure(method, *setting) for setting in each_setting] for method in METHODS])
-        for method, each in zip(METHODS[:2], results[-1], strict=False):
+        for method, each in zip(METHODS[:3], results[-1], strict=False):
             row(model, method, *(miss for miss, _ in each))
     means = np.mean(results, axis=0)
     print("\nMeans over the models")

@@ -24,8 +24,8 @@ from edgeood.data.folders import find_images
 from edgeood.graph.anatomy import Anatomy
 from edgeood.graph.head import Head
 from edgeood.graph.taps import Tap
-from edgeood.scores import METHODS
-from edgeood.scores.features import pooled_features
+from edgeood.scores import DEFAULT_METHOD, METHODS
+from edgeood.scores.features import shared_features
 
 CLASSES = 1000
 SIZE = 64
@@ -84,7 +84,7 @@ def resnet_like():
 
 
 def write_rows(folder, count):
-    features, random = pooled_features(resnet_like()), np.random.default_rng(0)
+    features, random = shared_features(resnet_like()), np.random.default_rng(0)
     noise = {each: random.random((8000, each.width), np.float32) for each in features}
     with Store(folder, features) as store:
         store.check_space(count)
@@ -101,7 +101,7 @@ def write_rows(folder, count):
 
 
 def fit(folder, method):
-    store = Store(folder, pooled_features(resnet_like()))
+    store = Store(folder, shared_features(resnet_like()))
     extracted = Extracted(store, store.records())
     cross_fit(METHODS[method](resnet_like()), extracted.rows(), extracted.records["digest"], 0.05)
 
@@ -111,7 +111,7 @@ def rows(given, scratch):
     for count in given.rows:
         with tempfile.TemporaryDirectory(dir=scratch) as folder:
             write_rows(Path(folder), count)
-            for method in given.methods or ["blend", "projection"]:
+            for method in given.methods or [DEFAULT_METHOD, "projection"]:
                 row(method, f"{count:,}", *map(round, apart(fit, Path(folder), method)))
 
 

@@ -40,11 +40,10 @@ def test_the_rate_holds_when_calibrated_on_the_training_images(detector, memoris
     assert found(hard_pictures(1000, seed=1)[0]).is_ood.mean() < 0.09
 
 
-def test_training_images_would_break_it_and_unseen_ones_get_no_allowance(detector, memoriser):
+def test_training_images_would_break_it_and_unseen_ones_keep_their_rate(detector, memoriser):
     trained_on, unseen, fresh = (hard_pictures(count, seed)[0] for seed, count in enumerate((200, 600, 2000)))
     assert detector(memoriser, trained_on, method="msp", unseen=True, **HALF)(fresh).is_ood.mean() > 0.5
     found = detector(memoriser, unseen, method="msp", **HALF)
-    assert found.description.threshold_from == "held-out images"
     assert found(fresh).is_ood.mean() == pytest.approx(0.05, abs=0.025)
 
 

@@ -79,7 +79,7 @@ def test_clipped_projection_clips_the_embedding_and_remakes_the_logits(detector,
 @pytest.mark.parametrize("method", ["blend", "projection", "cosine", "gram"])
 def test_inputs_of_a_class_without_images_are_flagged(detector, cnn, method):
     frames, labels = pictures(200)
-    found = detector(cnn, (normalised(frames[labels < 4]), labels[labels < 4]), method=method)
+    found = detector(cnn, (normalised(frames[labels < 4]), labels[labels < 4]), method=method, unseen=True)
     fresh, fresh_labels = pictures(200, seed=1)
     flagged = found(normalised(fresh)).is_ood
     assert flagged[fresh_labels == 4].mean() > 0.9

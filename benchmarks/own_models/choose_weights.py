@@ -1,4 +1,7 @@
-"""Choose the default method's weights with one domain left out at a time, and print the left-out miss rates in %."""
+"""Choose the default method's weights with one domain left out at a time, and print the left-out miss rates in %.
+
+The guards and the offsets by class take no part.
+"""
 
 import itertools
 
@@ -11,10 +14,10 @@ from edgeood.scores import composite
 from edgeood.scores.rows import StoredGraph
 
 # Each part's choices for agreement, confidence, margin, shortfall, texture and picture, and then the parts' weights.
-CLASS = [[1], [0], [1, 2], [0], [0, 0.5, 1], [0]]
-CONTENT = [[1], [0, 0.5], [0, 0.5], [0.5, 1, 1.5], [0.5, 1], [0, 0.5]]
+CLASS = [[1.5], [0, 0.5], [1, 2, 3], [0], [0, 0.5, 1], [0]]
+CONTENT = [[1.5], [0.5], [0, 1], [0.75, 1.5], [0.5, 1, 1.5], [0, 1]]
 QUALITY = [[0], [0], [0], [0], [0.5, 1], [1]]
-PART_WEIGHTS = [[1], [0.8, 1], [0.5, 0.65, 0.8]]
+PART_WEIGHTS = [[1], [0.8, 1], [0.45, 0.6, 0.75]]
 CANDIDATES = list(itertools.product(*(itertools.product(*each) for each in (CLASS, CONTENT, QUALITY, PART_WEIGHTS))))
 IMPORTANCE = [2, 1, 1]  # of the sets; new classes are the commonest complaint
 
