@@ -40,7 +40,7 @@ def fitted_peer(kind, model, taps, images, labels, **options):
 
 
 def exported(model, taps, images, out, **options):
-    edgeood.export(model, images, out, method="gram", taps=taps, **options)
+    edgeood.export(model, images, out, method="gram", taps=taps, keep_strangers=True, **options)
     return edgeood.load(out)
 
 

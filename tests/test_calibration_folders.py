@@ -83,11 +83,11 @@ def test_tight_classes_are_not_taken_for_scenes(detector, save, classes):
 
 
 def test_the_range_of_the_rate_is_that_of_an_order_statistic(export, cnn, command):
-    out = export(cnn, pictures(39)[0], keep_strangers=True, **HALF)
+    out = export(cnn, pictures(19)[0], false_alarm_rate=0.1, keep_strangers=True, **HALF)
     low, high = edgeood.inspect(out).false_alarm_range
-    # The rate is under r if at least 2 of the 39 scores fall in the top r of all scores.
-    assert stats.binom.sf(1, 39, [low, high]) == pytest.approx([0.025, 0.975])
-    assert "0.6% to 13.5%" in command("inspect", out).stdout
+    # The rate is under r if at least 2 of the 19 scores fall in the top r of all scores.
+    assert stats.binom.sf(1, 19, [low, high]) == pytest.approx([0.025, 0.975])
+    assert "1.3% to 26.0%" in command("inspect", out).stdout
 
 
 @pytest.mark.parametrize("method", ["composite", "projection"])

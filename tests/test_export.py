@@ -173,7 +173,8 @@ def test_a_misspelled_option_is_not_swallowed(export, cnn):
 
 
 def test_an_array_is_cropped_like_a_file_unless_the_graph_takes_frames(export, cnn, write_folder):
-    frames, options = pictures(39)[0], {"crop": 0.5, "method": "max-logit", "unseen": True, **HALF}
+    frames = pictures(19)[0]  # too few for any two to count as one scene
+    options = {"crop": 0.5, "method": "max-logit", "false_alarm_rate": 0.1, "unseen": True, **HALF}
     usual = edgeood.load(export(cnn, frames, **options))
     np.testing.assert_array_equal(usual(frames).ood_score, usual(write_folder(frames)).ood_score)
 

@@ -65,8 +65,8 @@ def test_tensorrt_gets_each_skip_connection_as_integers_and_each_branch_as_it_is
 
 
 def test_the_threshold_is_fitted_on_the_reduced_graph(export, cnn):
-    out = export(cnn, inputs(39), precision="int8", method="max-logit", unseen=True)
-    second_highest = np.sort(networks.run(out / "model.onnx", inputs(39))["ood_score"][:, 0])[-2]
+    out = export(cnn, inputs(19), precision="int8", method="max-logit", false_alarm_rate=0.1, unseen=True)
+    second_highest = np.sort(networks.run(out / "model.onnx", inputs(19))["ood_score"][:, 0])[-2]
     assert edgeood.load(out).description.threshold == pytest.approx(second_highest, abs=1e-5)
 
 
