@@ -62,7 +62,7 @@ def roc_curves(sets: Sequence[ScoredSet]) -> Figure:
 
 
 def trajectories(sets: Sequence[ScoredSet], layers: Sequence[str]) -> Figure:
-    figure, axes = _chart("", "median; shaded, 5% to 95% in distribution")
+    figure, axes = _chart("", "median (shaded: 5% to 95%)")
     traced = [(index, each.name, each.trajectories) for index, each in enumerate(sets) if each.trajectories is not None]
     for index, _, values in traced:
         low, median, high = np.nanquantile(values, [0.05, 0.5, 0.95], axis=0)
