@@ -56,6 +56,13 @@ LAYERS = {
 }
 
 
+def layer_for(name, dtype=np.float32):
+    opset, layer = LAYERS[name]
+    if onnxruntime.__version__.startswith("1.23.") and (opset > 23 or ("attention" in name and dtype == np.float16)):
+        pytest.skip("ONNX Runtime 1.23 opens neither opset 24 nor the casts of a float16 Attention's body")
+    return opset, layer
+
+
 def opset_of(out):
     return {each.domain: each.version for each in onnx.load(out / "model.onnx").opset_import}[""]
 
@@ -63,7 +70,7 @@ def opset_of(out):
 @pytest.mark.parametrize(("dtype", "atol"), [(np.float32, 2e-5), (np.float16, 0.05)])
 @pytest.mark.parametrize("name", LAYERS)
 def test_it_becomes_opset_17_with_the_same_logits_and_builds(export, save, name, dtype, atol):
-    opset, layer = LAYERS[name]
+    opset, layer = layer_for(name, dtype)
     out = export(save(classifier(layer, opset, dtype)), inputs(20), engine=True)
     assert opset_of(out) == 17
     expected = run(classifier(layer, opset), inputs(3))["scores"]
@@ -73,7 +80,7 @@ def test_it_becomes_opset_17_with_the_same_logits_and_builds(export, save, name,
 @pytest.mark.parametrize("precision", ["fp16", "int8"])
 @pytest.mark.parametrize("name", ["tanh gelu", "swish", "group norm", "rms norm", "attention"])
 def test_it_takes_a_fixed_batch_and_a_lower_precision(export, save, name, precision):
-    opset, layer = LAYERS[name]
+    opset, layer = layer_for(name)
     out = export(save(classifier(layer, opset, batch=1)), inputs(40), precision=precision, engine=True)
     expected = run(classifier(layer, opset), inputs(3))["scores"]
     found = run(out / "model.onnx", inputs(3))["logits"]

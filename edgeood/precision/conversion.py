@@ -62,6 +62,9 @@ def _to_float16(model: ir.Model, plan: Plan) -> ir.Model:
     declared = [each for each in proto.graph.value_info if each.name not in weights]
     del proto.graph.value_info[:]
     proto.graph.value_info.extend(declared)
+    for each in proto.graph.node:  # ONNX Runtime 1.23's converter leaves the default zero in float32
+        if each.op_type == "ConstantOfShape" and not each.attribute:
+            each.attribute.append(onnx.helper.make_attribute("value", onnx.numpy_helper.from_array(np.zeros(1, "f4"))))
     wide = set(plan.keep_float)
     blocked = [node.name for node in proto.graph.node if not wide.isdisjoint([*node.input, *node.output])]
     converted = convert_float_to_float16(proto, keep_io_types=True, disable_shape_infer=True, node_block_list=blocked)
