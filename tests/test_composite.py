@@ -101,6 +101,16 @@ def test_gross_faults_are_caught_from_a_poor_folder(detector, saturated, folder,
     assert all(found(each).is_ood.mean() >= 0.95 for each in gross_faults(fresh).values())
 
 
+@pytest.mark.parametrize("classes", [99, 100])
+def test_with_many_classes_the_picture_counts_for_quality_alone(export, save, classes):
+    g = networks.Graph(["N", 3, 16, 16])
+    g.Gemm(g.Flatten(g.GlobalAveragePool(networks.cnn_body(g, g.input))), g.normal(24, classes, fan_in=24), name="out")
+    out = export(save(g.model(out=["N", classes])), pictures(200)[0], **HALF)
+    _, in_content, in_quality = Bundle.open(out).calibration.statistics["mixing"][5, :3]
+    assert (in_content > 0, in_quality > 0) == (classes < 100, True)
+    assert all(edgeood.load(out)(each).is_ood.all() for each in gross_faults(pictures(20, seed=9)[0]).values())
+
+
 def test_no_class_bears_most_of_the_false_alarms(detector, cnn, monkeypatch):
     def varied(seed):
         frames, labels = pictures(3000, seed=seed)

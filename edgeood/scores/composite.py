@@ -27,6 +27,10 @@ MEASURED, EXPOSURE, PREDICTED = slice(0, 6), slice(6, 8), 8
 # The weights of the parts (class, content, quality) on the measures, and in the score.
 RECIPES = np.array([[1.5, 0.5, 2.0, 0.0, 0.5, 0.0], [1.5, 0.5, 1.0, 1.5, 1.0, 1.0], [0.0, 0.0, 0.0, 0.0, 0.5, 1.0]])
 PART_WEIGHTS = np.array([1.0, 1.0, 0.6])
+# The pictures of so many classes are too varied for their statistics to tell content. Chosen on two ImageNet models.
+MANY_CLASSES = 100
+RECIPES_FOR_MANY = np.array([RECIPES[0], [1.0, 0.5, 0.5, 1.5, 0.5, 0.0], RECIPES[2]])
+PART_WEIGHTS_FOR_MANY = np.array([0.8, 1.0, 0.6])
 
 # Past the knee the parts barely rise, and the classifier's least of all. The guards reach the knee at their limits, and
 # go on steeply. So however odd a few calibration images are, they cannot lift the threshold over a covered lens.
@@ -84,10 +88,12 @@ class Composite(Blend):
         return op.MatMul(op.join([*columns, *map(op.take, self._picture)]), self._arrangement())
 
     def fit_combination(self, measures: Array) -> Statistics:
-        parts, offset = fit_parts(measures[:, MEASURED], RECIPES)
+        has_many = self.anatomy.classes >= MANY_CLASSES
+        recipes, weights = (RECIPES_FOR_MANY, PART_WEIGHTS_FOR_MANY) if has_many else (RECIPES, PART_WEIGHTS)
+        parts, offset = fit_parts(measures[:, MEASURED], recipes)
         guards = GUARD_SLOPE * DIRECTIONS
-        mixing = np.pad(linalg.block_diag(parts * PART_WEIGHTS, guards), [(0, 1), (0, 0)])
-        offset = np.append(offset * PART_WEIGHTS, KNEE - GUARD_SLOPE * fit_limits(measures[:, EXPOSURE]))
+        mixing = np.pad(linalg.block_diag(parts * weights, guards), [(0, 1), (0, 0)])
+        offset = np.append(offset * weights, KNEE - GUARD_SLOPE * fit_limits(measures[:, EXPOSURE]))
         slopes = np.append(SLOPES, np.ones(guards.shape[1]))
         scores = (measures @ mixing + offset).max(axis=1)
         return {
