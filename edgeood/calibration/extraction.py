@@ -150,5 +150,5 @@ def _in_order(outputs: dict[str, Array]) -> list[Array]:
 def _warn_of_unusable(records: Array, data: Dataset) -> None:
     for status, problem in ((UNREADABLE, "unreadable"), (NOT_FINITE, "not finite")):
         if len(bad := np.flatnonzero(records["status"] == status)):
-            names = (data.path(index) or f"row {index}" for index in bad.tolist())
+            names = map(data.name_of, bad.tolist())
             log.warning("%d of %d images are %s: %s", len(bad), len(records), problem, some_of(names))

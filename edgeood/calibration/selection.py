@@ -81,7 +81,7 @@ def select(network: DeployedNetwork, extractor: Extractor, data: Dataset, recipe
             faulty = {name: altered[len(places) + index :: len(FAULTS)] for index, name in enumerate(FAULTS)}
             if len(places):
                 warped = Warped.of(rows, places, altered[: len(places)], pooled(network.anatomy.logits))
-        aside = [_name(data, row) for row in np.setdiff1d(extracted.usable, kept).tolist()]
+        aside = [data.name_of(row) for row in np.setdiff1d(extracted.usable, kept).tolist()]
         skipped = len(extracted.records) - len(extracted.usable)
         warped = warped if warped and warped.weight else None
         yield Selection(network, data, recipe, rows, records, scenes, is_unseen, warped, faulty, skipped, aside)
@@ -104,7 +104,7 @@ def _keep(network: DeployedNetwork, extracted: Extracted, data: Dataset, recipe:
         "--keep-strangers.",
         is_stranger.sum(),
         len(kept),
-        some_of((_name(data, row) for row in kept[is_stranger].tolist()), 20),
+        some_of(map(data.name_of, kept[is_stranger].tolist()), 20),
     )
     return kept[~is_stranger], scenes[~is_stranger]
 
@@ -119,7 +119,3 @@ def _unseen(data: Dataset, kept: Array, scenes: Array, recipe: Recipe) -> Array 
     if is_unseen.any():
         log.warning("The validation images are too few for this rate, so the threshold comes from all the images.")
     return None
-
-
-def _name(data: Dataset, row: int) -> str:
-    return data.path(row) or f"row {row}"

@@ -75,6 +75,10 @@ class Dataset(ABC):
     def path(self, index: int) -> str | None:
         return None
 
+    def name_of(self, index: int) -> str:
+        """What a message calls that image."""
+        return self.path(index) or f"row {index}"
+
 
 class Images(Dataset):
     """Data with random access. An item is a path, a file's bytes, a PIL image, integer pixels or a float input."""
