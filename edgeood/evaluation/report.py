@@ -63,7 +63,7 @@ class Report:
         return [
             {
                 "picture": self._thumbnail(scored, row),
-                "name": Path(scored.data.path(scored.indices[row]) or f"row {scored.indices[row]}").name,
+                "name": Path(scored.data.name_of(scored.indices[row])).name,
                 "label": self.class_names[scored.predicted[row]] if scored.predicted[row] >= 0 else "not finite",
                 "score": f"{scored.scores[row]:.3g}",
             }
