@@ -10,9 +10,11 @@ import pytest
 from networks import HALF, inputs, normalised, pictures
 from onnx import numpy_helper
 from scipy.spatial.distance import cdist
+from scipy.special import softmax
 
 import edgeood
 from edgeood.bundle.bundle import Bundle
+from edgeood.calibration.alterations import CHANGES
 from edgeood.calibration.extraction import tapped
 from edgeood.calibration.layout import pixel_layout
 from edgeood.calibration.store import Store
@@ -56,16 +58,17 @@ def test_a_uint8_bundles_bare_network_gives_the_same_statistics(export, cnn, pho
     np.testing.assert_allclose(found, reference_statistics(frames), atol=1e-4)
 
 
-def test_margin_and_texture_follow_their_definitions(export, cnn):
+def test_margin_and_texture_follow_their_definitions(export, cnn, monkeypatch):
+    monkeypatch.setattr("edgeood.calibration.alterations.CHANGES", CHANGES | {"retaken": lambda pixels, _: pixels})
     bundle, fresh = Bundle.open(export(cnn, inputs(200), keep_strangers=True, **HALF)), inputs(9, seed=1)
     score, statistics = bundle.score(bundle.calibration), bundle.calibration.statistics
     op = ScoreBuilder(bundle.network())
-    op.output("measures", score.emit(op, statistics), 9)
+    op.output("measures", score.emit(op, statistics), 13)
     found = networks.run(ir.to_proto(op.model), fresh)["measures"]
 
     logits = networks.run(cnn, fresh)["scores"]
     np.testing.assert_allclose(found[:, 2], logits.mean(axis=1) - logits.max(axis=1), atol=1e-4)
-    np.testing.assert_array_equal(found[:, 8], logits.argmax(axis=1))
+    np.testing.assert_allclose(found[:, 8:], softmax(logits, axis=1), atol=1e-5)
     known, means = (
         [each.mean(axis=(2, 3)) for each in networks.tensors(cnn, x, ["stage1", "stage2"])]
         for x in (inputs(200), fresh)
@@ -76,6 +79,23 @@ def test_margin_and_texture_follow_their_definitions(export, cnn):
     covariance = 0.7 * covariance + 0.3 * np.trace(covariance) / 24 * np.eye(24)
     distance = cdist(means, known.mean(axis=0)[None], "mahalanobis", VI=np.linalg.inv(covariance))[:, 0]
     np.testing.assert_allclose(found[:, 4], np.log(distance / np.sqrt(24)), atol=1e-3)
+
+
+def test_a_steady_camera_is_not_flagged_for_a_little_more_light(export, cnn, monkeypatch):
+    def frames(seed, gain):
+        scene = np.random.default_rng(seed).normal(gain * pictures(1)[0], 1, (200, 16, 16, 3))
+        return normalised(scene.clip(0, 255).round().astype(np.uint8))
+
+    def texture_rise():
+        bundle = Bundle.open(export(cnn, frames(0, 1), cache=False, **HALF))
+        op = ScoreBuilder(bundle.network())
+        op.output("measures", bundle.score(bundle.calibration).emit(op, bundle.calibration.statistics), 13)
+        usual, lit = (networks.run(ir.to_proto(op.model), frames(1, gain))["measures"][:, 4] for gain in (1, 1.04))
+        return np.median(lit) - np.median(usual)
+
+    with_retakes = texture_rise()
+    monkeypatch.setattr("edgeood.calibration.alterations.CHANGES", CHANGES | {"retaken": lambda pixels, _: pixels})
+    assert with_retakes < 0.25 * texture_rise()
 
 
 @pytest.fixture(scope="module")
@@ -114,8 +134,8 @@ def test_with_many_classes_the_picture_counts_for_quality_alone(export, save, cl
 def test_no_class_bears_most_of_the_false_alarms(detector, cnn, monkeypatch):
     def varied(seed):
         frames, labels = pictures(3000, seed=seed)
-        gain = 1 + np.random.default_rng(seed).normal(0, 0.07, 3000) * (labels == 0)  # one class's light varies more
-        return (frames * gain[:, None, None, None]).clip(0, 255).astype(np.uint8), labels
+        grain = np.random.default_rng(seed).normal(0, 7, frames.shape) * (labels == 0).reshape(-1, 1, 1, 1)
+        return (frames + grain).clip(0, 255).astype(np.uint8), labels  # one class is rougher than the rest
 
     def worst_rate():
         frames, labels = varied(1)
@@ -153,4 +173,4 @@ def test_a_loader_is_tested_too_and_further_passes_are_bounded(cnn, tmp_path, mo
     monkeypatch.setattr(Store, "write", lambda self, rows, *rest: (runs.append(len(rows)), write(self, rows, *rest)))
     batches = (normalised(pictures(500, seed=seed)[0]) for seed in range(6))
     assert edgeood.export(cnn, batches, tmp_path, **HALF).self_test["covered"] == 1
-    assert sum(runs) == 3000 + 512 + 6 * 32
+    assert sum(runs) == 3000 + 512 + 64 + 6 * 32

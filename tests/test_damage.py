@@ -50,7 +50,7 @@ def test_an_image_that_was_unreadable_is_read_once_it_can_be(detector, cnn, phot
     open_image = Image.open
 
     def without_one(path):
-        if path.name == "0007.png":
+        if getattr(path, "name", None) == "0007.png":
             raise OSError("the network drive is away")
         return open_image(path)
 

@@ -43,7 +43,6 @@ def test_the_score_stays_in_float32(export, cnn):
     assert {node.op_type for node in ours if types.get(node.output[0]) == TensorProto.FLOAT16} == {
         "GlobalMaxPool",
         "GlobalAveragePool",
-        "Flatten",
     }
 
 

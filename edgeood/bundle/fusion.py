@@ -54,25 +54,21 @@ def _fail_closed(op: ScoreBuilder, measures: Value, score: Score, statistics: St
     """
     value = score.combine(op, measures, statistics)
     # TensorRT's Min, Max and Clip, and any choice of a class, can drop a NaN. So all that the score read is watched.
-    widths = {measures: len(score.memorised), value: 1} | {taken: feature.width for feature, taken in op.taken.items()}
-    if (level := _input_level(op)) is not None:
-        widths[level] = 1
+    widths = {measures: score.measure_count, value: 1} | op.read | _input_means(op)
     count = sum(widths.values())
     size = op.MatMul(op.Abs(op.join(list(widths))), _averaging(count))
     return op.Where(op.Less(size, names.WORST_SCORE / count), value, names.WORST_SCORE)
 
 
-def _input_level(op: Builder) -> Value | None:
-    """Each image's mean, which is finite only if all its values are. The network itself may swallow a NaN."""
+def _input_means(op: Builder) -> dict[Value, int]:
+    """Means that are finite only if all the input is, and how many they are. The network itself may swallow a NaN."""
     image = op.model.graph.inputs[0]
     if image.dtype == ir.DataType.UINT8:
-        return None
+        return {}
     assert image.shape is not None
     count = prod(ir.Shape(image.shape[1:]).numpy())
-    # In two steps, to keep the constants small.
-    rows = next(each for each in range(isqrt(count), 0, -1) if count % each == 0)
-    columns = op.MatMul(_averaging(rows).T, op.Reshape(image, [-1, rows, count // rows]))
-    return op.MatMul(op.Flatten(columns), _averaging(count // rows))
+    rows = next(each for each in range(isqrt(count), 0, -1) if count % each == 0)  # which keeps the constants small
+    return {op.Flatten(op.MatMul(_averaging(rows).T, op.Reshape(image, [-1, rows, count // rows]))): count // rows}
 
 
 def _averaging(count: int) -> Array:

@@ -1,9 +1,11 @@
-"""Altered copies of the calibration images: warped ones for the threshold, and faulty ones for the self-test."""
+"""Altered calibration images: warped for the threshold, retaken for the fit, and faulty for the self-test."""
 
 import hashlib
+import io
 from collections.abc import Callable, Iterator
 
 import numpy as np
+from PIL import Image
 from scipy import ndimage
 
 from edgeood.arrays import Array
@@ -13,6 +15,7 @@ from edgeood.graph.pixels import PixelLayout
 
 Change = Callable[[Array, np.random.RandomState], Array]  # on [height, width, channels] in 0..1
 
+_VERSION = 2  # of the changes, for the cache of features
 _WARP = 0.035  # of the side: the standard deviation of a knot's move
 _KNOTS = 4  # a side
 
@@ -33,6 +36,18 @@ def _spreading(side: int) -> Array:
     return np.asarray(ndimage.zoom(np.eye(_KNOTS), (side / _KNOTS, 1), order=3, mode="nearest"))
 
 
+def retaken(pixels: Array, random: np.random.RandomState) -> Array:
+    """With a change that nobody would call a fault: a little sensor noise, other light or compression."""
+    kind = random.randint(3)
+    if kind == 0:
+        return (pixels + random.normal(0, random.uniform(0.5, 2.5) / 255, pixels.shape)).clip(0, 1)
+    if kind == 1:
+        return (pixels * random.uniform(0.92, 1.08)).clip(0, 1)
+    image = Image.fromarray(np.rint(255 * pixels.clip(0, 1)).astype(np.uint8).squeeze())
+    image.save(compressed := io.BytesIO(), "JPEG", quality=random.randint(70, 96))
+    return np.array(Image.open(compressed), np.float32).reshape(pixels.shape) / np.float32(255)
+
+
 def _blurred(pixels: Array, random: np.random.RandomState) -> Array:
     side = max(3, round(0.1 * min(pixels.shape[:2])))
     for _ in range(2):  # two box filters come close to a Gaussian, at a fraction of its cost
@@ -48,7 +63,7 @@ FAULTS: dict[str, Change] = {
     "covered": lambda pixels, random: random.normal(random.uniform(0.01, 0.08), 0.005, pixels.shape),
     "blank": lambda pixels, random: np.full_like(pixels, random.uniform(0, 1)),
 }
-CHANGES = {"warped": warped, **FAULTS}
+CHANGES = {"warped": warped, "retaken": retaken, **FAULTS}
 
 
 class Altered(Images):
@@ -70,7 +85,7 @@ class Altered(Images):
 
     def identity(self) -> str | None:
         source = self._source.identity()
-        return source and hashlib.sha256(repr((source, self._layout, self.items)).encode()).hexdigest()
+        return source and hashlib.sha256(repr((_VERSION, source, self._layout, self.items)).encode()).hexdigest()
 
     def _change(self, image: Array, change: str, spec: InputSpec) -> Array:
         # Seeded by the picture, so that neither the files' order nor an unreadable neighbour changes it.

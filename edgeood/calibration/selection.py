@@ -17,6 +17,7 @@ from edgeood.calibration.strangers import find_strangers
 from edgeood.calibration.threshold import cross_fit, images_needed, require_enough
 from edgeood.data.datasets import Dataset
 from edgeood.errors import some_of
+from edgeood.graph.pixels import PixelLayout
 from edgeood.progress import log
 from edgeood.recipe import Recipe
 from edgeood.scores.base import Score, Statistics
@@ -25,6 +26,7 @@ from edgeood.scores.rows import Rows
 
 # The further passes of the network are bounded, whatever the size of the data.
 WARPED_IMAGES = 512
+RETAKEN_IMAGES = 64
 SELF_TEST_IMAGES = 32  # for each fault
 
 
@@ -71,20 +73,31 @@ def select(network: DeployedNetwork, extractor: Extractor, data: Dataset, recipe
         warped, faulty = None, {}
         if (layout := network.anatomy.pixels) is not None:
             at_hand = np.flatnonzero(data.can_recall(kept))
+            at_hand = np.sort(at_hand[np.unique(scenes[at_hand], return_index=True)[1]])  # one image a scene
             places = at_hand[spread(len(at_hand), WARPED_IMAGES if is_unseen is None else 0)]
-            tested = kept[at_hand[spread(len(at_hand), SELF_TEST_IMAGES)]].tolist()
-            items = [("warped", row) for row in kept[places].tolist()] + [
-                (each, row) for row in tested for each in FAULTS
-            ]
-            store = stack.enter_context(extractor.extract(Altered(data, layout, items), quietly=True)).store
-            altered = Rows(store, np.arange(len(items)), np.zeros(len(items), np.int64), len(items))
-            faulty = {name: altered[len(places) + index :: len(FAULTS)] for index, name in enumerate(FAULTS)}
+            retaken, tested = (at_hand[spread(len(at_hand), count)] for count in (RETAKEN_IMAGES, SELF_TEST_IMAGES))
+            changes = {"warped": places, "retaken": retaken} | dict.fromkeys(FAULTS, tested)
+            altered = stack.enter_context(_altered(extractor, data, layout, kept, changes))
+            faulty = {name: altered[name] for name in FAULTS}
+            rows = replace(rows, retakes=(rows[retaken], altered["retaken"]))
             if len(places):
-                warped = Warped.of(rows, places, altered[: len(places)], pooled(network.anatomy.logits))
+                warped = Warped.of(rows, places, altered["warped"], pooled(network.anatomy.logits))
         aside = [data.name_of(row) for row in np.setdiff1d(extracted.usable, kept).tolist()]
         skipped = len(extracted.records) - len(extracted.usable)
         warped = warped if warped and warped.weight else None
         yield Selection(network, data, recipe, rows, records, scenes, is_unseen, warped, faulty, skipped, aside)
+
+
+@contextmanager
+def _altered(
+    extractor: Extractor, data: Dataset, layout: PixelLayout, kept: Array, changes: dict[str, Array]
+) -> Iterator[dict[str, Rows]]:
+    """For each change, the features of those of the `kept` images that it is made to."""
+    items = [(change, row) for change, places in changes.items() for row in kept[places].tolist()]
+    items.sort(key=lambda item: item[1])  # so that an image is decoded once
+    with extractor.extract(Altered(data, layout, items), quietly=True) as extracted:
+        rows = Rows(extracted.store, np.arange(len(items)), np.zeros(len(items), np.int64), len(items))
+        yield {change: rows[np.array([each == change for each, _ in items], bool)] for change in changes}
 
 
 def _keep(network: DeployedNetwork, extracted: Extracted, data: Dataset, recipe: Recipe) -> tuple[Array, Array]:

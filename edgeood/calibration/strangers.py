@@ -15,7 +15,7 @@ from edgeood.scores.rows import Rows
 # How many times as far from the median as the trusted images' 99th percentile. Nearer in, an image may be merely hard,
 # and setting it aside would add to the false alarms.
 LIMIT = 2.8
-_PAST_A_GUARD = 0.3  # as a logarithm; the same holds there
+_DEVIATIONS, _PAST_A_GUARD = 3, 0.2  # the second is a logarithm; the same holds there
 _FAR = 1e12  # stands for a measure that is not finite
 _SUSPECTED = 0.1  # of the images are left out of the second fit, so that strangers cannot vouch for each other
 _MOST_FITTED = 2048
@@ -33,7 +33,7 @@ def find_strangers(anatomy: Anatomy, rows: Rows, scenes: Array, labels: Array | 
     is_sampled[np.random.RandomState(0).permutation(len(rows))[:_MOST_FITTED]] = True
 
     def held_out(is_fitted: Array, is_scored: Array) -> Array:
-        measures = np.zeros((len(rows), len(score.memorised)), np.float32)
+        measures = np.zeros((len(rows), score.measure_count), np.float32)
         for fold in np.unique(folds[is_scored]):
             statistics, scored = score.fit(rows[is_fitted & (folds != fold)]), is_scored & (folds == fold)
             measures[scored] = np.concatenate([*rows[scored].run(lambda op, fit=statistics: score.emit(op, fit))])  # type: ignore[misc]
@@ -43,7 +43,7 @@ def find_strangers(anatomy: Anatomy, rows: Rows, scenes: Array, labels: Array | 
     is_trusted = is_sampled & (suspicion <= np.quantile(suspicion[is_sampled], 1 - _SUSPECTED))
     measures = held_out(is_trusted, np.ones(len(rows), bool))
     exposure = measures[:, EXPOSURE]
-    is_faulty = (exposure @ DIRECTIONS > usual_limits(exposure) + _PAST_A_GUARD).any(axis=1)
+    is_faulty = (exposure @ DIRECTIONS > usual_limits(exposure, _DEVIATIONS) + _PAST_A_GUARD).any(axis=1)
     is_strange = _strangeness(measures, is_trusted, 0.99) > LIMIT
     if labels is not None:  # a rare class is unlike the rest, but belongs if the model sees it there too
         is_strange &= (labels != rows.labels) | (np.bincount(labels)[labels] > _SUSPECTED * len(rows) / 2)

@@ -39,9 +39,9 @@ def evaluation_notes(result: EvaluateResult) -> list[str]:
         notes.append(f"Accuracy is {accepted}% on the accepted images, and {overall}% on all.")
     for each in (inside, *result.ood):
         if each.also_in_calibration:
-            notes.append(f"{each.also_in_calibration} images of {each.name} were also calibration images.")
+            notes.append(_also_in_calibration(each.name, each.also_in_calibration))
         if each.unreadable:
-            notes.append(f"{each.unreadable} unreadable images of {each.name} are left out.")
+            notes.append(f"Left out of {each.name} as unreadable: {each.unreadable}.")
     return notes
 
 
@@ -69,8 +69,11 @@ def comparison_notes(result: CompareResult) -> list[str]:
         "batch 1 on the CPU; `edgeood bench` takes longer over it.",
         result.conventions,
         *(f"Not applicable: {reason.splitlines()[0]}" for reason in result.not_applicable.values()),
-        *(
-            f"{count} images of {name} were also calibration images."
-            for name, count in result.also_in_calibration.items()
-        ),
+        *(_also_in_calibration(name, count) for name, count in result.also_in_calibration.items()),
     ]
+
+
+def _also_in_calibration(name: str, count: int) -> str:
+    if count == 1:
+        return f"1 image of {name} was also a calibration image."
+    return f"{count} images of {name} were also calibration images."

@@ -59,9 +59,12 @@ class PixelLayout:
         return op.Log(op.Add(sizes, np.append(np.full(depth, _FLOOR), floors)))
 
     def level_and_contrast(self) -> Array:
-        """The [statistics, 2] matrix that picks out those two logarithms."""
+        """The [statistics, 2] matrix that makes those two logarithms.
+
+        Contrast counts the steps between neighbours too, since a covered lens may still be shaded from side to side.
+        """
         depth, matrix = len(self.scale), np.zeros((self.statistics_width, 2))
-        matrix[:depth, 0], matrix[depth, 1] = 1 / depth, 1
+        matrix[:depth, 0], matrix[[depth, -4, -3], 1] = 1 / depth, 1 / 3
         return matrix
 
 

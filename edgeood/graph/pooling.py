@@ -1,5 +1,7 @@
 """Reducing a tap to one float32 vector an image, in the way that costs the runtime least."""
 
+from collections.abc import Sequence
+
 import onnx_ir as ir
 from onnx_ir import Value
 
@@ -12,6 +14,7 @@ _OUTPUT_SCALE = {"QuantizeLinear": 1, "QLinearGlobalAveragePool": 3, "QLinearAve
 _OUTPUT_SCALE |= dict.fromkeys(["QLinearConv", "QLinearMatMul", "QLinearAdd", "QLinearMul"], 6) | {"QGemm": 7}
 _OUTPUT_SCALE |= dict.fromkeys(["QLinearSigmoid", "QLinearLeakyRelu"], 3)
 
+_RANK = "edgeood.pooled_rank"  # marks a map that is pooled to one position
 _MOST_AVERAGED = 100_000  # values of a map
 _THINNED_SIDE = 14  # positions; their mean is close enough to that of all
 
@@ -51,7 +54,7 @@ def pool(op: Builder, tap: Tap) -> Value:
         value = op.Flatten(_max_pool(op, value, kernel_shape=list(tap.shape[1:])))
     elif tap.positions > 1:
         # ReduceMax would pull the tensor out of ONNX Runtime's blocked layout.
-        value = op.Flatten(op.GlobalMaxPool(value))
+        return _flatten_pool(op, op.GlobalMaxPool(value), tap)
     elif len(tap.shape) > 1:
         value = op.Flatten(value)
     return value if source.dtype == ir.DataType.FLOAT else op.float32(value)
@@ -59,15 +62,32 @@ def pool(op: Builder, tap: Tap) -> Value:
 
 def average(op: Builder, tap: Tap) -> Value:
     """Each channel's mean. A large map is thinned first, since reading it whole would cost as much as a layer."""
-    value = source = activations(op, tap)
+    value = activations(op, tap)
     if tap.channel_axis > 1:
-        value = op.ReduceMean(value, axes=tap.position_axes, keepdims=0)
-    else:
-        if len(tap.shape) == 3 and tap.channels * tap.positions > _MOST_AVERAGED:
-            strides = [max(1, side // _THINNED_SIDE) for side in tap.shape[1:]]
-            value = _max_pool(op, value, kernel_shape=[1, 1], strides=strides)
-        value = op.Flatten(op.GlobalAveragePool(value))
-    return value if source.dtype == ir.DataType.FLOAT else op.float32(value)
+        return op.float32(op.ReduceMean(value, axes=tap.position_axes, keepdims=0))
+    if len(tap.shape) == 3 and tap.channels * tap.positions > _MOST_AVERAGED:
+        strides = [max(1, side // _THINNED_SIDE) for side in tap.shape[1:]]
+        value = _max_pool(op, value, kernel_shape=[1, 1], strides=strides)
+    return _flatten_pool(op, op.GlobalAveragePool(value), tap)
+
+
+def join_pooled(op: Builder, vectors: Sequence[Value]) -> Value:
+    """Pooled maps are joined before they are flattened, which saves a Flatten and a change of layout for each."""
+    maps = [source for each in vectors if (source := _flattened_pool(each)) is not None]
+    are_alike = len(maps) == len(vectors) > 1 and len({each.meta[_RANK] for each in maps}) == 1
+    return op.Flatten(op.join(maps)) if are_alike else op.join(vectors)
+
+
+def _flatten_pool(op: Builder, pooled: Value, tap: Tap) -> Value:
+    pooled = op.float32(pooled)  # runtimes drop a cast that changes nothing
+    pooled.meta[_RANK] = len(tap.shape)
+    return op.Flatten(pooled)
+
+
+def _flattened_pool(vector: Value) -> Value | None:
+    node = vector.producer()
+    source = node.inputs[0] if node is not None and node.op_type == "Flatten" else None
+    return source if source is not None and _RANK in source.meta else None
 
 
 def _max_pool(op: Builder, value: Value, **window: list[int]) -> Value:

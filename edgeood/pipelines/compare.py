@@ -41,13 +41,18 @@ class Fitted:
     rows: Rows
     statistics: Statistics
     stored: StoredScore
+    held_out: Array | None
 
     @classmethod
     def of(cls, score: Score, selection: Selection) -> "Fitted":
         rows, _ = selection.labelled_for(score)
         # Ranking needs no threshold, so only a method that combines held-out measures pays for the folds.
-        statistics = selection.fit(score, rows)[0] if len(score.memorised) > 1 else score.fit(rows)
-        return cls(score, rows, statistics, StoredScore(score, statistics))
+        statistics, held_out = selection.fit(score, rows) if score.measure_count > 1 else (score.fit(rows), None)
+        return cls(score, rows, statistics, StoredScore(score, statistics), held_out)
+
+    def threshold(self, selection: Selection) -> float:
+        held_out = selection.fit(self.score, self.rows)[1] if self.held_out is None else self.held_out
+        return threshold_for(held_out, selection.recipe.false_alarm_rate).value
 
 
 def compare(
@@ -100,9 +105,8 @@ def compare(
             command=_export_command(model, data, best, request),
         )
         if page is not None:
-            threshold = threshold_for(selection.fit(scores[best], fitted[best].rows)[1], rate).value
             scored = [replace(each, scores=found) for each, found in zip(sets, outcomes[best], strict=True)]
-            _report(result, network, fitted, scored, extracted, threshold).write(page)
+            _report(result, network, fitted, scored, extracted, fitted[best].threshold(selection)).write(page)
     return result
 
 

@@ -26,8 +26,8 @@ class Score(ABC):
     default_labels = "auto"
     block = BLOCK  # rows that its nodes can take at once in modest memory
     needs_head = False  # whether it reads the weights of the last linear layer
-    # One entry for each column that `emit` gives; `combine` makes several into one. It says how much of the gap between
-    # training images and their warped copies to allow for: positive where fresh images are higher, negative if lower.
+    # For each of the first measures, how much of the gap between training images and their warped copies to allow for:
+    # positive where fresh images are higher, negative if lower.
     memorised: tuple[float, ...] = (1,)
 
     def __init__(self, anatomy: Anatomy, chosen: Any = None) -> None:
@@ -41,6 +41,11 @@ class Score(ABC):
     def head(self) -> Head:
         assert self.anatomy.head is not None
         return self.anatomy.head
+
+    @property
+    def measure_count(self) -> int:
+        """The columns that `emit` gives. `combine` makes several into one."""
+        return len(self.memorised)
 
     @property
     def own_features(self) -> Sequence[Feature]:

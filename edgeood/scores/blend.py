@@ -118,21 +118,24 @@ class Blend(Score):
         prototypes[np.searchsorted(classes, found.classes)] += found.means * found.counts[:, None]
         return {"support": support, "prototypes": unit(prototypes) * support[classes, None].astype(np.float32)}
 
-    def _agreement_and_confidence(self, op: ScoreBuilder, statistics: Statistics) -> list[Value]:
+    def _agreement_and_confidence(
+        self, op: ScoreBuilder, statistics: Statistics, probabilities: Value | None = None
+    ) -> list[Value]:
         embedding, support = op.take(self.embedding), statistics["support"]
-        probabilities = op.Softmax(op.take(self.logits), axis=1)
+        probabilities = probabilities or op.Softmax(op.take(self.logits), axis=1)
         weights = ClassWeights(op, probabilities, np.flatnonzero(support), len(support), self.parameters.likeliest)
         agreement = op.Div(weights.project(embedding, statistics["prototypes"]), length(op, embedding))
+        if support.min() == 1:
+            return [agreement, op.ReduceMax(probabilities, axes=[1])]
         largest, predicted = weights.likeliest or op.top(probabilities, 1)
-        supported = largest if support.min() == 1 else op.Mul(largest, op.Gather(support, predicted))
-        return [agreement, op.Slice(supported, [0], [1], [1])]
+        return [agreement, op.Slice(op.Mul(largest, op.Gather(support, predicted)), [0], [1], [1])]
 
     def _gaps(self, op: ScoreBuilder, statistics: Statistics, indices: Sequence[int]) -> Value:
         """How far each channel is below its level, weighted so that the squares add up to a mean over taps."""
         widths = [self._body[index].channels for index in indices]
         weight = np.repeat([1 / np.sqrt(width * len(widths)) for width in widths], widths)
         means, spreads = (np.hstack([statistics[f"{i} {kind}"] for i in indices]) for kind in ("mean", "spread"))
-        joined = op.join([op.take(pooled(self._body[index])) for index in indices])
+        joined = op.take_joined([pooled(self._body[index]) for index in indices])
         return op.Mul(op.Sub(means + self.parameters.level * spreads, joined), weight / spreads)
 
 

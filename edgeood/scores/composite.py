@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import onnx_ir as ir
 from onnx_ir import Value
 from scipy import linalg
 
@@ -22,8 +21,8 @@ from edgeood.scores.rows import Rows
 from edgeood.scores.whitening import fit_whitening, whitened_length
 
 MEASURES = ("agreement", "confidence", "margin", "shortfall", "texture", "picture")
-# After them, `emit` gives the logarithms of the picture's level and contrast, and the predicted class.
-MEASURED, EXPOSURE, PREDICTED = slice(0, 6), slice(6, 8), 8
+# After them, `emit` gives the logarithms of the picture's level and contrast, and the softmax of few classes.
+MEASURED, EXPOSURE, SOFTMAX = slice(0, 6), slice(6, 8), slice(8, None)
 # The weights of the parts (class, content, quality) on the measures, and in the score.
 RECIPES = np.array([[1.5, 0.5, 2.0, 0.0, 0.5, 0.0], [1.5, 0.5, 1.0, 1.5, 1.0, 1.0], [0.0, 0.0, 0.0, 0.0, 0.5, 1.0]])
 PART_WEIGHTS = np.array([1.0, 1.0, 0.6])
@@ -40,7 +39,8 @@ LEAST_TAILS = np.array([0.01, 0.25, 0.0, 0.0, 0.02, 0.2])
 
 TEXTURE_SHRINKAGE, PICTURE_SHRINKAGE = 0.3, 0.02  # the first has hundreds of dimensions, and the second a few
 PICTURE_LEAST_SPREAD = 0.1  # of a logarithm, so that a little drift or noise in a steady camera is no outlier
-CLASS_QUANTILE, CLASS_PRIOR_IMAGES, LARGEST_CLASS_OFFSET = 0.8, 40, 0.3  # for evening out the classes
+CLASS_PRIOR_IMAGES, LARGEST_CLASS_OFFSET = 40, 0.3  # for evening out the classes
+CLASS_QUANTILES, IMAGES_ABOVE = (0.8, 0.95), 20  # classes are compared as far up as their images allow
 FEWEST_TO_EVEN_OUT = 20
 
 
@@ -60,13 +60,18 @@ class Composite(Blend):
     """
 
     Parameters = CompositeParameters
-    memorised = (1, 1, 1, 0, 0, 0, 0, 0, 0)
+    memorised = (1, 1, 1, 0, 0, 0)
 
     def __init__(self, anatomy: Anatomy, chosen: CompositeParameters | None = None) -> None:
         super().__init__(anatomy, chosen)
         self._first_used = 0 if anatomy.user_chose_taps else max(0, len(self._body) - self.parameters.shortfall_taps)
         self._texture = texture_features(anatomy)
         self._picture: Sequence[Feature] = [] if anatomy.pixels is None else [picture_statistics(anatomy.pixels)]
+        self._has_many = anatomy.classes >= MANY_CLASSES
+
+    @property
+    def measure_count(self) -> int:
+        return EXPOSURE.stop + (0 if self._has_many else self.logits.width)
 
     def fit(self, rows: Rows) -> Statistics:
         statistics = super().fit(rows) | fit_whitening(rows, self._texture, "texture", TEXTURE_SHRINKAGE)
@@ -77,56 +82,44 @@ class Composite(Blend):
 
     def emit(self, op: ScoreBuilder, statistics: Statistics) -> Value:
         logits = op.take(self.logits)
-        agreement, confidence = self._agreement_and_confidence(op, statistics)
+        probabilities = op.Softmax(logits, axis=1)
+        agreement, confidence = self._agreement_and_confidence(op, statistics, probabilities)
         texture = whitened_length(op, self._texture, statistics, "texture")
         # One logarithm and one change of sign serve several measures, since each node costs about a microsecond.
         logs = op.Log(op.Max(op.join([agreement, texture]), np.array([self.parameters.least_agreement, TINY])))
         picture = whitened_length(op, self._picture, statistics, "picture") if self._picture else op.Mul(texture, 0.0)
-        largest, predicted = op.top(logits, 1)
-        mean = op.ReduceMean(logits, axes=[1])
-        columns = [logs, confidence, largest, mean, self._shortfall(op, statistics), picture, op.float32(predicted)]
-        return op.MatMul(op.join([*columns, *map(op.take, self._picture)]), self._arrangement())
+        largest, mean = op.ReduceMax(logits, axes=[1]), op.ReduceMean(logits, axes=[1])
+        columns = [logs, confidence, largest, mean, self._shortfall(op, statistics), picture]
+        columns += [*map(op.take, self._picture), *([] if self._has_many else [probabilities])]
+        return op.MatMul(op.join(columns), self._arrangement())
 
     def fit_combination(self, measures: Array) -> Statistics:
-        has_many = self.anatomy.classes >= MANY_CLASSES
-        recipes, weights = (RECIPES_FOR_MANY, PART_WEIGHTS_FOR_MANY) if has_many else (RECIPES, PART_WEIGHTS)
+        recipes, weights = (RECIPES_FOR_MANY, PART_WEIGHTS_FOR_MANY) if self._has_many else (RECIPES, PART_WEIGHTS)
         parts, offset = fit_parts(measures[:, MEASURED], recipes)
         guards = GUARD_SLOPE * DIRECTIONS
-        mixing = np.pad(linalg.block_diag(parts * weights, guards), [(0, 1), (0, 0)])
+        mixing = np.pad(linalg.block_diag(parts * weights, guards), [(0, self.measure_count - EXPOSURE.stop), (0, 0)])
         offset = np.append(offset * weights, KNEE - GUARD_SLOPE * fit_limits(measures[:, EXPOSURE]))
         slopes = np.append(SLOPES, np.ones(guards.shape[1]))
-        scores = (measures @ mixing + offset).max(axis=1)
-        return {
-            "mixing": mixing,
-            "offset": offset,
-            "flattened mixing": mixing * slopes,
-            "flattened offset": offset * slopes + KNEE * (1 - slopes),
-            "class offsets": _class_offsets(scores, measures[:, PREDICTED], self.logits.width),
-        }
+        flattened = {"flattened mixing": mixing * slopes, "flattened offset": offset * slopes + KNEE * (1 - slopes)}
+        if not self._has_many:  # weighed by the softmax, the offsets are one more linear term, and cost no node
+            scores = (measures @ mixing + offset).max(axis=1)
+            mixing[SOFTMAX, : len(weights)] = -_class_offsets(scores, measures[:, SOFTMAX])[:, None]
+        return {"mixing": mixing, "offset": offset, **flattened}
 
     def combine(self, op: ScoreBuilder, measures: Value, statistics: Statistics) -> Value:
         steep = op.Gemm(measures, statistics["mixing"], statistics["offset"])
-        if statistics["class offsets"].any():
-            steep = op.Sub(steep, op.Gather(statistics["class offsets"], self._class_index(op, measures)))
         flattened = op.Gemm(measures, statistics["flattened mixing"], statistics["flattened offset"])
         return op.ReduceMax(op.Min(steep, flattened), axes=[1])
-
-    def _class_index(self, op: ScoreBuilder, measures: Value) -> Value:
-        column = op.Slice(measures, [PREDICTED], [PREDICTED + 1], [1])
-        is_index = op.Less(column, float(self.logits.width))  # a NaN would cast to anything
-        return op.Cast(op.Where(is_index, op.Abs(op.Round(column)), 0.0), to=ir.DataType.INT64)
 
     def _arrangement(self) -> Array:
         """From what `emit` joins to the measures, each with its sign."""
         exposure = np.zeros((0, 2)) if self.anatomy.pixels is None else self.anatomy.pixels.level_and_contrast()
         places = [("agreement", -1), ("texture", 1), ("confidence", -1), ("margin", -1), ("margin", 1)]
         places += [("shortfall", 1), ("picture", 1)]
-        matrix = np.zeros((len(places) + 1 + len(exposure), len(self.memorised)))
+        matrix = np.zeros((len(places), MEASURED.stop))
         for row, (measure, sign) in enumerate(places):
             matrix[row, MEASURES.index(measure)] = sign
-        matrix[len(places), PREDICTED] = 1
-        matrix[len(places) + 1 :, EXPOSURE] = exposure
-        return matrix
+        return np.asarray(linalg.block_diag(matrix, exposure, np.eye(self.measure_count - EXPOSURE.stop)))
 
 
 def standardised(measures: Array) -> tuple[Array, Array]:
@@ -142,12 +135,19 @@ def fit_parts(measures: Array, recipes: Array) -> tuple[Array, Array]:
     return mixing / tail, -median / tail
 
 
-def _class_offsets(scores: Array, predicted: Array, classes: int) -> Array:
-    """How much higher each class's scores run than all classes', trusted by how many images it has."""
-    offsets, is_finite = np.zeros(classes), np.isfinite(scores)
-    scores, predicted = scores[is_finite], predicted[is_finite].astype(np.int64)
-    counts, overall = np.bincount(predicted), np.quantile(scores, CLASS_QUANTILE)
-    for each in np.flatnonzero(counts >= FEWEST_TO_EVEN_OUT):
-        trust = counts[each] / (counts[each] + CLASS_PRIOR_IMAGES)
-        offsets[each] = trust * (np.quantile(scores[predicted == each], CLASS_QUANTILE) - overall)
-    return offsets.clip(-LARGEST_CLASS_OFFSET, LARGEST_CLASS_OFFSET)
+def _class_offsets(scores: Array, softmax: Array) -> Array:
+    """Weights on the softmax that give how much higher each class's scores run than all classes'.
+
+    A class is trusted by how many images it has.
+    """
+    scores, softmax = scores[np.isfinite(scores)], softmax[np.isfinite(scores)]
+    predicted = softmax.argmax(axis=1)
+    excess, usual_softmax = np.zeros(softmax.shape[1]), np.eye(softmax.shape[1])
+    for each in np.flatnonzero(np.bincount(predicted) >= FEWEST_TO_EVEN_OUT):
+        is_own = predicted == each
+        trust = is_own.sum() / (is_own.sum() + CLASS_PRIOR_IMAGES)
+        share = np.clip(1 - IMAGES_ABOVE / is_own.sum(), *CLASS_QUANTILES)
+        excess[each] = trust * (np.quantile(scores[is_own], share) - np.quantile(scores, share))
+        usual_softmax[each] = softmax[is_own].mean(axis=0)
+    offsets = np.linalg.lstsq(usual_softmax, excess.clip(-LARGEST_CLASS_OFFSET, LARGEST_CLASS_OFFSET), rcond=None)[0]
+    return np.asarray(offsets.clip(-2 * LARGEST_CLASS_OFFSET, 2 * LARGEST_CLASS_OFFSET))  # a flat softmax asks for more

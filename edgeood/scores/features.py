@@ -1,6 +1,6 @@
 """What scores take from a network. The same emitted nodes read it live or from disk."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import onnx_ir as ir
@@ -10,7 +10,7 @@ from edgeood.graph.anatomy import Anatomy
 from edgeood.graph.builder import Builder
 from edgeood.graph.head import BINARY
 from edgeood.graph.pixels import PixelLayout
-from edgeood.graph.pooling import average, pool
+from edgeood.graph.pooling import average, join_pooled, pool
 from edgeood.graph.taps import Tap
 from edgeood.names import LOGITS
 
@@ -30,12 +30,20 @@ class ScoreBuilder(Builder):
     def __init__(self, model: ir.Model) -> None:
         super().__init__(model)
         self.taken: dict[Feature, Value] = {}
+        self.read: dict[Value, int] = {}  # every value that came from the network, and its width
         self._live = bool(model.graph.inputs)
 
     def take(self, feature: Feature) -> Value:
-        if feature not in self.taken:
-            self.taken[feature] = feature.emit(self) if self._live else self.input(feature.key, [feature.width])
-        return self.taken[feature]
+        return self.take_joined([feature])
+
+    def take_joined(self, features: Sequence[Feature]) -> Value:
+        """Side by side."""
+        for each in features:
+            if each not in self.taken:
+                self.taken[each] = each.emit(self) if self._live else self.input(each.key, [each.width])
+        value = join_pooled(self, [self.taken[each] for each in features])
+        self.read[value] = sum(each.width for each in features)
+        return value
 
 
 def pooled(tap: Tap) -> Feature:

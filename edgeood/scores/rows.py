@@ -29,6 +29,7 @@ class Rows:
     # Images in the whole calibration set. Settings that depend on the amount of data follow this and not a fold's
     # size, or held-out scores would be on another scale than the final ones.
     total: int
+    retakes: "tuple[Rows, Rows] | None" = None  # a sample, and the same scenes as another exposure might show them
 
     def __len__(self) -> int:
         return len(self.indices)
