@@ -7,9 +7,21 @@ OOD_SCORE = "ood_score"
 IS_OOD = "is_ood"
 P_VALUE = "p_value"
 TRAJECTORY = "trajectory"
-OPTIONAL_OUTPUTS = (P_VALUE, TRAJECTORY)
+REASON = "reason"
+HEATMAP = "heatmap"
+OPTIONAL_OUTPUTS = (P_VALUE, TRAJECTORY, REASON, HEATMAP)
 REQUIRED_OUTPUTS = (LOGITS, OOD_SCORE, IS_OOD)
 OUTPUTS = (*REQUIRED_OUTPUTS, *OPTIONAL_OUTPUTS)
+
+# The `reason` output is an index into these, and 0 means accepted.
+REASONS = (
+    None,
+    "unlike its class",
+    "unlike the calibration images",
+    "poor image",
+    "like a rejected example",
+    "unreadable or not finite",
+)
 
 PREFIX = "edgeood/"  # of every node and tensor that edgeood adds
 METADATA_KEY = "edgeood"
