@@ -61,11 +61,14 @@ class Builder:
         self.model.graph.inputs.append(value)
         return value
 
-    def output(self, name: str, value: Value, width: int, dtype: ir.DataType = ir.DataType.FLOAT) -> Value:
-        """Make `value` a [batch, width] output of the graph."""
+    def output(
+        self, name: str, value: Value, shape: int | Sequence[int], dtype: ir.DataType = ir.DataType.FLOAT
+    ) -> Value:
+        """Make `value` an output of the graph. `shape` is that of one image's part, or its width."""
         if not (value.name or "").startswith(PREFIX) or value.is_graph_output():
             value = self.Identity(value)
-        value.name, value.dtype, value.shape = name, dtype, ir.Shape([BATCH, width])
+        sizes = shape if isinstance(shape, Sequence) else [shape]
+        value.name, value.dtype, value.shape = name, dtype, ir.Shape([BATCH, *sizes])
         self.model.graph.outputs.append(value)
         return value
 
