@@ -16,11 +16,14 @@ os.environ["ORT_DISABLE_TELEMETRY"] = os.environ.get("ORT_DISABLE_TELEMETRY") or
 
 if TYPE_CHECKING:
     from edgeood.runtime.detector import Detector, load
+    from edgeood.runtime.monitor import Event, Monitor
     from edgeood.runtime.result import Result
 
 __all__ = [
     "Detector",
     "EdgeoodError",
+    "Event",
+    "Monitor",
     "Result",
     "bench",
     "build",
@@ -33,7 +36,13 @@ __all__ = [
     "load",
     "triton",
 ]
-_HOMES = {"load": "runtime.detector", "Detector": "runtime.detector", "Result": "runtime.result"}
+_HOMES = {
+    "load": "runtime.detector",
+    "Detector": "runtime.detector",
+    "Result": "runtime.result",
+    "Monitor": "runtime.monitor",
+    "Event": "runtime.monitor",
+}
 
 
 def __getattr__(name: str) -> Any:

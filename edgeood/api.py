@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
+from edgeood.errors import EdgeoodError
 from edgeood.names import MAX_BATCH
 from edgeood.options import StrPath
 from edgeood.results import (
@@ -19,6 +20,7 @@ from edgeood.results import (
 )
 
 if TYPE_CHECKING:
+    from edgeood.data.opening import Sampled
     from edgeood.request import Request
 
 Labels = Literal["auto", "true", "pred"]
@@ -36,6 +38,8 @@ def export(
     calibration: StrPath | None = None,
     outputs: Sequence[str] = (),
     engine: bool = False,
+    every: int = 1,
+    boxes: bool = False,
     input: InputType = "float32",
     method: str | None = None,
     false_alarm_rate: float | None = None,
@@ -66,11 +70,13 @@ def export(
 
     Args:
         model: `timm:NAME`, `torchvision:NAME`, `hf:NAME`, a .onnx or .pt2 file, `package.module:function`, or a module.
-        data: The images that the model is meant for: folders, files, arrays, (images, labels), or a loader.
+        data: The images that the model is meant for: folders, files, videos, arrays, (images, labels), or a loader.
         out: The folder to write.
         calibration: A file from `calibrate`, instead of `data`.
         outputs: More outputs of the graph: `p_value`, `trajectory`.
         engine: Also build a TensorRT engine.
+        every: Take one in so many of a video's frames.
+        boxes: Take the boxes of each image's YOLO label file. With `labels="true"` its class ids are the model's.
         input: With `uint8` the graph takes NHWC RGB frames, and normalises them itself.
         method: One of those in docs/methods.md.
         false_alarm_rate: The share of fresh in-distribution images to flag. Default: 0.05.
@@ -95,9 +101,12 @@ def export(
         cache: Keep features on disk for later runs.
         **method_options: The method's own, such as `knn_k` or `gram_reduce`. `edgeood export --help` lists them.
     """
-    request = _request(locals(), "model", "data", "out", "calibration", "outputs", "engine")
+    request = _request(locals(), "model", "data", "out", "calibration", "outputs", "engine", "every", "boxes")
     from edgeood.pipelines.export import export
 
+    if data is None and (every != 1 or boxes):
+        raise EdgeoodError("--every and --boxes say how to read --data. Give that, or leave them out.")
+    data = None if data is None else _sampled(data, every, boxes, labels)
     return export(model, data, out, request, calibration=calibration, outputs=outputs, engine=engine)
 
 
@@ -106,6 +115,8 @@ def calibrate(
     data: Any,
     out: StrPath,
     *,
+    every: int = 1,
+    boxes: bool = False,
     input: InputType = "float32",
     method: str | None = None,
     false_alarm_rate: float | None = None,
@@ -134,10 +145,10 @@ def calibrate(
 
     The options are those of `export`.
     """
-    request = _request(locals(), "model", "data", "out")
+    request = _request(locals(), "model", "data", "out", "every", "boxes")
     from edgeood.pipelines.calibrate import calibrate
 
-    return calibrate(model, data, out, request)
+    return calibrate(model, _sampled(data, every, boxes, labels), out, request)
 
 
 def compare(
@@ -148,6 +159,8 @@ def compare(
     *,
     methods: Sequence[str] | None = None,
     report: StrPath | None = None,
+    every: int = 1,
+    boxes: bool = False,
     false_alarm_rate: float | None = None,
     labels: Labels = "auto",
     unseen: bool = False,
@@ -176,10 +189,10 @@ def compare(
     """
     if method_options.keys() & {"method", "input"}:
         raise TypeError("compare takes neither method nor input. To choose what it ranks, give methods=[...].")
-    request = _request(locals(), "model", "data", "inside", "ood", "methods", "report")
+    request = _request(locals(), "model", "data", "inside", "ood", "methods", "report", "every", "boxes")
     from edgeood.pipelines.compare import compare
 
-    return compare(model, data, inside, ood, request, methods=methods, report=report)
+    return compare(model, _sampled(data, every, boxes, labels), inside, ood, request, methods=methods, report=report)
 
 
 def evaluate(
@@ -188,6 +201,8 @@ def evaluate(
     ood: Any = None,
     *,
     report: StrPath | None = None,
+    every: int = 1,
+    boxes: bool = False,
     runtime: RuntimeName = "auto",
     gpu: int | None = None,
 ) -> EvaluateResult:
@@ -198,12 +213,14 @@ def evaluate(
         inside: Fresh in-distribution images.
         ood: One set of out-of-distribution images, a list or tuple of sets, or a dict of them by name. Optional.
         report: Also write this HTML page, with charts and the worst mistakes.
+        every: Take one in so many of a video's frames.
+        boxes: Take the boxes of each image's YOLO label file. A set of `ood` that has none is taken whole.
         runtime: Where the detector runs.
         gpu: A GPU's number.
     """
     from edgeood.pipelines.evaluate import evaluate
 
-    return evaluate(bundle, inside, ood, report=report, runtime=runtime, gpu=gpu)
+    return evaluate(bundle, inside, ood, report=report, every=every, boxes=boxes, runtime=runtime, gpu=gpu)
 
 
 def inspect(
@@ -268,6 +285,13 @@ def deepstream(bundle: StrPath, folder: StrPath) -> DeepStreamResult:
     from edgeood.deploy.deepstream import write_deepstream
 
     return write_deepstream(bundle, folder)
+
+
+def _sampled(data: Any, every: int, boxes: bool, labels: Labels = "auto") -> "Sampled":
+    """`data` with the options that say which parts of its files to take, for `open_data` to apply."""
+    from edgeood.data.opening import Sampled
+
+    return Sampled(data, every, boxes, box_classes=labels == "true")
 
 
 def _request(arguments: Mapping[str, Any], *passed_on_apart: str) -> "Request":

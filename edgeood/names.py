@@ -39,6 +39,7 @@ LABELS = ("auto", "true", "pred")
 INPUTS = ("float32", "uint8")
 
 MAX_BATCH = 32  # of an engine, by default
+START_AFTER, END_AFTER = 3, 10  # frames in a row that start and end an episode, by default
 
 # The score of an input that is unreadable or not finite. It is finite, and above every threshold.
 WORST_SCORE = 1e38

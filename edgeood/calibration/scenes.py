@@ -1,7 +1,8 @@
 """Finding near copies, which count as one scene in whatever order they come.
 
 A scene is a group of images that lie far closer to each other than to any other. That is relative, so the frames of a
-fixed camera, which are all alike but form no such groups, each count.
+fixed camera, which are all alike but form no such groups, each count. Where they are known to be a video's, the
+runs of frames that show much the same count as one first.
 """
 
 from collections.abc import Iterator, Sequence
@@ -9,7 +10,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from edgeood.arrays import Array
-from edgeood.scores.features import Feature
+from edgeood.calibration.runs import find_runs
+from edgeood.data.datasets import Dataset
+from edgeood.data.video import Frame
+from edgeood.errors import EdgeoodError
+from edgeood.graph.anatomy import Anatomy
+from edgeood.progress import log
+from edgeood.scores.features import Feature, appearance_features
 from edgeood.scores.fitting import mean_and_spread, raw
 from edgeood.scores.rows import Rows
 
@@ -19,6 +26,31 @@ _MOST_AT_ONCE = 4096  # images compared with each other; the time grows with the
 # Fewer groups than this are kinds of image, like the products on a line, and fresh images will be of the same kinds.
 FEWEST_SCENES = 19
 _WHOLE_CLASS = 0.75  # a group with this share of a class's images is that class
+_FEWEST_TO_FIT = 3  # scenes; one is held out, and the others need a spread
+
+
+def scenes_of(rows: Rows, anatomy: Anatomy, data: Dataset, kept: Array, records: Array) -> Array:
+    """For each row, a number that it shares with the others of its scene.
+
+    `rows` and `records` are those of the images `kept`, which are row numbers of `data` in their order.
+    """
+    features, videos = appearance_features(anatomy), _videos(data, kept)
+    if (videos < 0).all():
+        return find_scenes(rows, features, records["digest"], anatomy.classes)
+    firsts, run_of = np.unique(find_runs(_sketches(rows, features), videos), return_inverse=True)
+    # A view may come back, as an empty belt does.
+    return np.asarray(find_scenes(rows[firsts], features, records["digest"][firsts], anatomy.classes)[run_of])
+
+
+def require_scenes(data: Dataset, kept: Array, scenes: Array, needed: int) -> None:
+    """A video of many frames may still show too little for a threshold."""
+    if (count := len(np.unique(scenes))) >= needed or (_videos(data, kept) < 0).all():
+        return
+    found = f"The {len(kept)} frames show only {count} scene{'' if count == 1 else 's'}"
+    cure = "Record for longer, over all the things and the light that count as normal."
+    if count < _FEWEST_TO_FIT:
+        raise EdgeoodError(f"{found}, which cannot give a threshold.\n{cure}")
+    log.warning("%s, and this false-alarm rate takes %d. Expect more false alarms.\n%s", found, needed, cure)
 
 
 def find_scenes(rows: Rows, features: Sequence[Feature], digests: Array, classes: int) -> Array:
@@ -38,6 +70,13 @@ def find_scenes(rows: Rows, features: Sequence[Feature], digests: Array, classes
     if len(np.unique(scenes)) < FEWEST_SCENES:
         return copy_of
     return np.asarray(scenes[np.argsort(order)][copy_of])
+
+
+def _videos(data: Dataset, kept: Array) -> Array:
+    """For each row, a number that it shares with the other frames of its video, or -1."""
+    numbers: dict[str, int] = {}
+    parts = map(data.part, kept.tolist())
+    return np.array([numbers.setdefault(each.path, len(numbers)) if isinstance(each, Frame) else -1 for each in parts])
 
 
 def _sketches(rows: Rows, features: Sequence[Feature]) -> Array:

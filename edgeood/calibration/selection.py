@@ -12,7 +12,7 @@ from edgeood.calibration.deployed import DeployedNetwork
 from edgeood.calibration.extraction import Extracted, Extractor
 from edgeood.calibration.labels import choose_labels, foreign_folders, labels_if_any
 from edgeood.calibration.memorisation import Warped
-from edgeood.calibration.scenes import find_scenes
+from edgeood.calibration.scenes import require_scenes, scenes_of
 from edgeood.calibration.strangers import find_strangers
 from edgeood.calibration.threshold import cross_fit, images_needed, require_enough
 from edgeood.data.datasets import Dataset
@@ -21,7 +21,7 @@ from edgeood.graph.pixels import PixelLayout
 from edgeood.progress import log
 from edgeood.recipe import Recipe
 from edgeood.scores.base import Score, Statistics
-from edgeood.scores.features import appearance_features, pooled
+from edgeood.scores.features import pooled
 from edgeood.scores.rows import Rows
 
 # The further passes of the network are bounded, whatever the size of the data.
@@ -108,7 +108,8 @@ def _keep(network: DeployedNetwork, extracted: Extracted, data: Dataset, recipe:
     records = extracted.records[kept]
     require_enough(len(np.unique(records["digest"])), rate, "different")
     rows = Rows(extracted.store, kept, records["predicted"], len(kept))
-    scenes = find_scenes(rows, appearance_features(anatomy), records["digest"], anatomy.classes)
+    scenes = scenes_of(rows, anatomy, data, kept, records)
+    require_scenes(data, kept, scenes, images_needed(rate))
     labels = labels_if_any(data, records["group"], network.source.classes)
     if recipe.keep_strangers or not (is_stranger := find_strangers(anatomy, rows, scenes, labels)).any():
         return kept, scenes

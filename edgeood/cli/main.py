@@ -17,7 +17,7 @@ class _Group(click.Group):
     command_class = parsing.Command
 
 
-_DATA_HELP = "The images that the model is meant for: a folder, a .npy file or a glob. It may be repeated."
+_DATA_HELP = "The images that the model is meant for: a folder, a video, a .npy file or a glob. It may be repeated."
 
 
 @click.group(
@@ -130,6 +130,7 @@ def bench(out: str, as_json: bool, **options: Any) -> None:
 @parsing.inside_option
 @parsing.ood_option()
 @parsing.report_option
+@parsing.parts_options
 @parsing.runtime_option
 @json_option
 def evaluate(out: str, inside: Any, ood: tuple[str, ...], as_json: bool, **options: Any) -> None:

@@ -114,6 +114,10 @@ gpu_option = option("--gpu", type=click.IntRange(0), metavar="N", help="Which GP
 runtime_option = _group(
     option("--runtime", type=click.Choice(names.RUNTIMES), help="Default: the best one that works here."), gpu_option
 )
+every_option = option("--every", type=click.IntRange(1), metavar="N", help="Take one in N of a video's frames.")
+parts_options = _group(
+    every_option, option("--boxes", is_flag=True, help="Take the boxes of the images' YOLO label files.")
+)
 report_option = option("--report", metavar="FILE", help="Also write an HTML page with charts and the worst mistakes.")
 inside_option = images_option("--in", "inside", required=True, metavar="DIR", help="Fresh in-distribution images.")
 ood_option = partial(
@@ -145,6 +149,7 @@ method_option = option(
     "--method", metavar="M", help="composite (default), projection, cosine, gram, or one of docs/methods.md."
 )
 calibration_options = _group(
+    parts_options,
     option("--false-alarm-rate", type=float, metavar="SHARE", help="Of fresh in-distribution images. Default: 0.05."),
     option("--labels", type=click.Choice(names.LABELS), help="Default: true ones if they name the model's classes."),
     option("--unseen", is_flag=True, help="The network was not trained on these images, so allow nothing for that."),

@@ -14,8 +14,11 @@ from typing import Any
 import numpy as np
 
 from edgeood.arrays import Array, Shape, spread
+from edgeood.data.boxes import Crop
+from edgeood.data.cutting import Cutter
 from edgeood.data.images import is_frame, read_pixels
 from edgeood.data.preprocessing import InputSpec
+from edgeood.data.video import Frame
 from edgeood.errors import EdgeoodError, UnreadableImageError
 
 BATCH_SIZE = 8  # larger ones gain little on a CPU, and cost memory
@@ -32,6 +35,7 @@ class Batch:
     digests: Array  # of each image's contents, if asked for
     paths: list[str | None]
     errors: dict[int, str] = field(default_factory=dict)  # rows that could not be read, and why; they hold zeros
+    moments: list[tuple[int, float | None] | None] | None = None  # each video frame's number and time
 
 
 class Dataset(ABC):
@@ -75,13 +79,20 @@ class Dataset(ABC):
     def path(self, index: int) -> str | None:
         return None
 
+    def part(self, index: int) -> Frame | Crop | None:
+        """Which part of its file it is, unless it is the whole. A stream knows once it has been read."""
+        return None
+
     def name_of(self, index: int) -> str:
         """What a message calls that image."""
-        return self.path(index) or f"row {index}"
+        return str(self.part(index) or self.path(index) or f"row {index}")
 
 
 class Images(Dataset):
-    """Data with random access. An item is a path, a file's bytes, a PIL image, integer pixels or a float input."""
+    """Data with random access.
+
+    An item is a path, a file's bytes, a PIL image, integer pixels, a float input, a video's frame or a labelled box.
+    """
 
     count: int
 
@@ -101,6 +112,8 @@ class Images(Dataset):
     def batches(self, spec: InputSpec, *, digests: bool = False, overlap: bool = False) -> Iterator[Batch]:
         def load(batch: Batch, row: int, item: Any) -> None:
             try:
+                if isinstance(item, UnreadableImageError):
+                    raise item
                 content = self._load(item, spec, batch.inputs[row])
                 batch.digests[row] = _digest(content) if digests else 0
             except UnreadableImageError as error:
@@ -109,12 +122,14 @@ class Images(Dataset):
         def start(first: int, last: int, run: Callable[..., Iterator[None]]) -> tuple[list[Batch], Iterator[None]]:
             window = [self._blank_batch(each, spec) for each in range(first, last, BATCH_SIZE)]
             places = [(batch, row) for batch in window for row in range(len(batch.inputs))]
-            return window, run(load, *zip(*places, strict=True), self.items[first:last])
+            return window, run(load, *zip(*places, strict=True), map(cutter.picture, self.items[first:last]))
 
         batch_bytes = 4 * prod(spec.shape) * BATCH_SIZE
         step = BATCH_SIZE * int(np.clip(_WINDOW_BYTES // batch_bytes, 1, _MOST_BATCHES_A_WINDOW))
+        if isinstance(self.items, list) and any(isinstance(item, Frame) for item in self.items):
+            step = BATCH_SIZE  # a window's frames are all held at their full size
         windows = [(first, min(first + step, self.count)) for first in range(0, self.count, step)]
-        pool = ThreadPoolExecutor(cores())
+        pool, cutter = ThreadPoolExecutor(cores()), Cutter(spec)
         # Threads would only slow down a camera's single frame, or floats, which need no decoding.
         run: Callable[..., Iterator[None]] = map if self.count == 1 or _is_float(self.items) else pool.map
         try:
@@ -126,6 +141,7 @@ class Images(Dataset):
                 yield from window
         finally:
             pool.shutdown(cancel_futures=True)
+            cutter.close()
 
     def sample(self, spec: InputSpec, count: int) -> Array:
         return _usable(self.subset(spread(self.count, count)).batches(spec))
@@ -161,6 +177,9 @@ class Images(Dataset):
         for item in self.items:
             if isinstance(item, str):
                 digest.update(_file_identity(item))
+            elif isinstance(item, Frame | Crop):
+                place = item.number if isinstance(item, Frame) else item.shares
+                digest.update(_file_identity(item.path) + repr(place).encode())
             elif isinstance(item, bytes):
                 digest.update(hashlib.sha256(item).digest())
             elif isinstance(item, np.ndarray):
@@ -171,12 +190,19 @@ class Images(Dataset):
 
     def path(self, index: int) -> str | None:
         item = self.items[index]
-        return item if isinstance(item, str) else None
+        return item.path if isinstance(item, Frame | Crop) else item if isinstance(item, str) else None
+
+    def part(self, index: int) -> Frame | Crop | None:
+        item = self.items[index]
+        return item if isinstance(item, Frame | Crop) else None
 
     def _blank_batch(self, first: int, spec: InputSpec) -> Batch:
         groups = self.groups[first : first + BATCH_SIZE]
         paths = [self.path(first + row) for row in range(len(groups))]
-        return Batch(np.zeros((len(groups), *spec.shape), spec.dtype), groups, np.zeros(len(groups), np.int64), paths)
+        parts = map(self.part, range(first, first + len(groups)))
+        moments = [(each.number, each.time) if isinstance(each, Frame) else None for each in parts]
+        inputs = np.zeros((len(groups), *spec.shape), spec.dtype)
+        return Batch(inputs, groups, np.zeros(len(groups), np.int64), paths, moments=moments)
 
     def _load(self, item: Any, spec: InputSpec, out: Array) -> Array:
         """Write one input into `out`, and return what identifies the image."""
@@ -212,6 +238,7 @@ class Stream(Dataset):
         self._is_repeatable = count is not None
         self._has_frames = False
         self._kept: dict[int, Array] = {}  # inputs by row
+        self._parts_of_files: dict[int, Frame | Crop] = {}
         self.count = count
         self.group_names = group_names
 
@@ -220,6 +247,8 @@ class Stream(Dataset):
         for part in self._parts:
             images = self._images(part, spec.shape)
             self._has_frames |= images.has_frames(spec)
+            if digests:
+                self._parts_of_files |= {read + row: each for row in range(images.count) if (each := images.part(row))}
             for batch in images.batches(spec, digests=digests, overlap=overlap):
                 if digests:  # only calibration and evaluation ask for them; prediction stays in flat memory
                     self._keep_some(read, batch.inputs)
@@ -248,6 +277,9 @@ class Stream(Dataset):
 
     def has_frames(self, spec: InputSpec) -> bool:
         return self._has_frames
+
+    def part(self, index: int) -> Frame | Crop | None:
+        return self._parts_of_files.get(index)
 
     def _keep_some(self, first: int, inputs: Array) -> None:
         """A bounded sample that stays even over the stream, however long that turns out to be."""

@@ -1,4 +1,4 @@
-"""Finding the images in a folder."""
+"""Finding the images and videos in a folder."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -9,10 +9,13 @@ from edgeood.errors import EdgeoodError
 _READABLE = ".avif .bmp .gif .jfif .jp2 .jpe .jpeg .jpg .mpo .pbm .pgm .png .pnm .ppm .tga .tif .tiff .webp"
 # Pillow needs a plugin for these. They are listed so that they are reported, not passed over in silence.
 _NEED_A_PLUGIN = ".heic .heif .jxl"
-SUFFIXES = tuple(f"{_READABLE} {_NEED_A_PLUGIN}".split())
-_IS_UNSEEN = {"train": False, "training": False} | dict.fromkeys(
-    ["val", "valid", "validation", "test", "testing"], True
+_VIDEOS = (
+    ".264 .265 .3gp .asf .avi .flv .h264 .h265 .hevc .m2ts .m4v .mjpeg .mjpg .mkv .mov .mp4 .mpeg .mpg .mts .ogv .ts "
+    ".webm .wmv .y4m"
 )
+VIDEO_SUFFIXES = tuple(_VIDEOS.split())
+SUFFIXES = tuple(f"{_READABLE} {_NEED_A_PLUGIN} {_VIDEOS}".split())
+IS_UNSEEN = {"train": False, "training": False} | dict.fromkeys(["val", "valid", "validation", "test", "testing"], True)
 
 
 def find_images(root: Path) -> list[str]:
@@ -24,12 +27,19 @@ def find_images(root: Path) -> list[str]:
     if found == [str(root)]:
         raise EdgeoodError(f"The folder {root} cannot be read. Check its permissions.")
     if not found:
-        raise EdgeoodError(f"No images in {root}. edgeood looks for {_READABLE.replace(' ', ', ')}.")
+        raise EdgeoodError(
+            f"No images in {root}. edgeood looks for {_READABLE.replace(' ', ', ')}, and for videos such as .mp4."
+        )
     return found
 
 
 def has_image_suffix(path: str) -> bool:
+    """A video's counts too."""
     return path.lower().endswith(SUFFIXES)
+
+
+def has_video_suffix(path: str) -> bool:
+    return path.lower().endswith(VIDEO_SUFFIXES)
 
 
 def places_of(paths: Sequence[str], root: Path) -> tuple[list[str], list[bool]]:
@@ -41,12 +51,12 @@ def places_of(paths: Sequence[str], root: Path) -> tuple[list[str], list[bool]]:
     folders = [list(PurePath(path[skipped:]).parts[:-1][:2]) if has_image_suffix(path) else [] for path in paths]
     tops = {each[0].lower() for each in folders if each}
     # One such name among others is a class: CIFAR-100 has a "train".
-    has_parts = tops <= _IS_UNSEEN.keys() or len(tops & _IS_UNSEEN.keys()) > 1
+    has_parts = tops <= IS_UNSEEN.keys() or len(tops & IS_UNSEEN.keys()) > 1
     classes, unseen = [], []
     for each in folders:
-        part = each.pop(0) if has_parts and each and each[0].lower() in _IS_UNSEEN else root.name
+        part = each.pop(0) if has_parts and each and each[0].lower() in IS_UNSEEN else root.name
         classes.append(each[0] if each else "")
-        unseen.append(_IS_UNSEEN.get(part.lower(), False))
+        unseen.append(IS_UNSEEN.get(part.lower(), False))
     return classes, unseen
 
 

@@ -2,6 +2,8 @@
 
 import io
 import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -21,13 +23,15 @@ def read_pixels(picture: Picture, preprocessing: Preprocessing, *, ready_frames:
     """uint8 [height, width, channels] at the network's size. With `ready_frames`, such an array is taken as it is."""
     if (ready_frames or not preprocessing.crops) and is_frame(picture, preprocessing):
         return np.reshape(np.asarray(picture), (*preprocessing.size, -1))
-    try:
-        image = _decode(picture, preprocessing)
-    except Exception as error:  # Pillow's decoders raise many kinds
-        raise_if_exhausted(error)
-        reason = "not an image that Pillow can read" if isinstance(error, UnidentifiedImageError) else error
-        raise UnreadableImageError(f"{picture if isinstance(picture, Path) else 'image'}: {reason}") from error
+    with _as_unreadable(picture):
+        image = _decode(picture, preprocessing, may_shrink=True)
     return preprocessing.pixels(image)
+
+
+def read_whole(picture: Picture, preprocessing: Preprocessing) -> Image.Image:
+    """At its own size, for boxes to be cut from."""
+    with _as_unreadable(picture):
+        return _decode(picture, preprocessing, may_shrink=False)
 
 
 def is_frame(picture: object, preprocessing: Preprocessing) -> bool:
@@ -39,7 +43,17 @@ def is_frame(picture: object, preprocessing: Preprocessing) -> bool:
     )
 
 
-def _decode(picture: Picture, preprocessing: Preprocessing) -> Image.Image:
+@contextmanager
+def _as_unreadable(picture: Picture) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Pillow's decoders raise many kinds
+        raise_if_exhausted(error)
+        reason = "not an image that Pillow can read" if isinstance(error, UnidentifiedImageError) else error
+        raise UnreadableImageError(f"{picture if isinstance(picture, Path) else 'image'}: {reason}") from error
+
+
+def _decode(picture: Picture, preprocessing: Preprocessing, *, may_shrink: bool) -> Image.Image:
     """Upright, loaded, and in the network's 8-bit mode."""
     if isinstance(picture, np.ndarray):
         return _converted(Image.fromarray(picture[..., 0] if picture.shape[2:] == (1,) else picture), preprocessing)
@@ -48,7 +62,9 @@ def _decode(picture: Picture, preprocessing: Preprocessing) -> Image.Image:
     if isinstance(picture, Path) and not stat.S_ISREG(mode := picture.stat().st_mode):  # opening a pipe would hang
         raise ValueError("a folder that cannot be read" if stat.S_ISDIR(mode) else "not a regular file")
     with Image.open(picture if isinstance(picture, Path) else io.BytesIO(picture)) as image:
-        _decode_smaller(_within_limit(image), preprocessing)
+        _within_limit(image)
+        if may_shrink:
+            _decode_smaller(image, preprocessing)
         ImageOps.exif_transpose(image, in_place=True)
         image.load()
         return _converted(image, preprocessing)

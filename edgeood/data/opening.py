@@ -2,7 +2,8 @@
 
 import glob
 import os
-from collections.abc import Iterable, Mapping, Sequence, Set, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set, Sized
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,10 @@ from PIL import Image
 
 from edgeood.arrays import Array, Shape
 from edgeood.data.datasets import NO_GROUP, Dataset, Images, Stream
-from edgeood.data.folders import find_images, has_image_suffix, places_of
+from edgeood.data.folders import find_images, has_image_suffix, has_video_suffix, places_of
+from edgeood.data.footage import in_parts, with_frames
+from edgeood.data.video import require_every
+from edgeood.data.yolo import labelled_crops
 from edgeood.errors import EdgeoodError, explained
 from edgeood.options import user_path
 
@@ -20,23 +24,65 @@ _DEPTHS = (1, 3, 4)  # grey, colour, and colour with alpha
 _BYTES = (bytes, bytearray, memoryview)
 
 
+@dataclass(frozen=True)
+class Sampled:
+    """Data, and which parts of its files to take. It goes wherever data does, and is read by `open_data`."""
+
+    data: Any
+    every: int = 1  # of a video's frames, one in so many
+    boxes: bool = False  # whether the images are the boxes of YOLO label files
+    box_classes: bool = False  # whether those files' class ids are the classifier's
+
+    def __post_init__(self) -> None:
+        require_every(self.every)
+
+    def parts_of(self, images: Images) -> Images:
+        if self.boxes:
+            return labelled_crops(images, with_classes=self.box_classes)
+        return with_frames(images, self.every)
+
+
 def open_data(data: Any, shape: Shape | None = None) -> Dataset:
     """`shape` is that of the network's input, if it is known yet. Only it tells one float input from a batch."""
+    sampled = data if isinstance(data, Sampled) else Sampled(data)
+    data = sampled.data
+
+    def read_part(part: Any, shape: Shape | None) -> Images:
+        return sampled.parts_of(_read_part(part, shape))
+
     if isinstance(data, Dataset):
         return data
+    if _is_stream(data):
+        return _open_stream(data, read_part)
+    if shape is None and _is_list(data) and not is_labelled(data) and any(map(_holds_floats, data)):
+        return Stream(data, read_part)  # read once the network's shape is known
+    return sampled.parts_of(list_images(data, shape))
+
+
+def open_once(data: Any, shape: Shape, every: int) -> Iterator[Dataset]:
+    """For one pass in order, in which a video is decoded once and in constant memory."""
+    require_every(every)
+    if isinstance(data, Dataset):
+        return iter([data])
+    listed = (_read_part(part, shape) for part in data) if _is_stream(data) else [list_images(data, shape)]
+    return (part for images in listed for part in in_parts(images, every))
+
+
+def list_images(data: Any, shape: Shape | None) -> Images:
+    """With each video as one item."""
     if isinstance(data, str | PathLike) and has_image_suffix(str(data)) and not _is_glob(str(data)):
         _require_exists(Path(data))  # among many, a missing image is only unreadable
-    if _is_stream(data):
-        return _open_stream(data)
-    if shape is None and _is_list(data) and not is_labelled(data) and any(map(_holds_floats, data)):
-        return Stream(data, _read_part)  # read once the network's shape is known
     return _read(data, shape)
+
+
+def is_one_video(data: Any) -> bool:
+    return isinstance(data, str | PathLike) and has_video_suffix(str(data)) and Path(data).is_file()
 
 
 def is_one_image(data: Any, shape: Shape) -> bool:
     """Whether it is an image, as opposed to a collection that may happen to hold one."""
     if isinstance(data, str | PathLike):
-        return Path(data).is_file() and Path(data).suffix.lower() != ".npy"
+        return Path(data).is_file() and Path(data).suffix.lower() != ".npy" and not is_one_video(data)
     if _is_array(data):
         array = _to_numpy(data)
         return array.shape == shape if array.dtype.kind == "f" else _is_one_picture(array)
@@ -81,12 +127,12 @@ def _read_part(part: Any, shape: Shape | None) -> Images:
     return _read(part[:2] if _is_list(part) and is_labelled(part[:2]) else part, shape)
 
 
-def _open_stream(data: Any) -> Stream:
+def _open_stream(data: Any, read_part: Callable[[Any, Shape | None], Images]) -> Stream:
     source = getattr(data, "dataset", data)  # a DataLoader's
     names = getattr(getattr(source, "dataset", source), "classes", None)  # a Subset wraps the ImageFolder
     is_loader = isinstance(data, Sized) and isinstance(source, Sized) and source is not data
     count = len(source) if is_loader else None
-    return Stream(data, _read_part, count, None if names is None else list(map(str, names)))
+    return Stream(data, read_part, count, None if names is None else list(map(str, names)))
 
 
 def _read_path(path: Path, shape: Shape | None) -> Images:

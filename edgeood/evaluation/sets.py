@@ -1,7 +1,7 @@
 """A set of images after a detector has scored it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any
 
@@ -9,7 +9,8 @@ import numpy as np
 
 from edgeood.arrays import Array, Shape
 from edgeood.data.datasets import Dataset
-from edgeood.data.opening import is_labelled, open_data
+from edgeood.data.opening import Sampled, is_labelled, open_data
+from edgeood.data.yolo import NoLabelFilesError
 from edgeood.errors import EdgeoodError
 from edgeood.progress import log
 
@@ -27,14 +28,17 @@ class ScoredSet:
     trajectories: Array | None = None  # of some or all of them
 
 
-def open_sets(inside: Any, ood: Any, shape: Shape | None) -> list[tuple[str, Dataset]]:
+def open_sets(
+    inside: Any, ood: Any, shape: Shape | None, *, every: int = 1, boxes: bool = False
+) -> list[tuple[str, Dataset]]:
     """The in-distribution set, then the others. `ood` is one set, a list or tuple of them, or a dict by name."""
     if ood is None or isinstance(ood, Mapping):
         named = list((ood or {}).items())
     else:
         several = ood if isinstance(ood, list | tuple) and not is_labelled(ood) else [ood]
         named = [(_name(each, f"ood {number}"), each) for number, each in enumerate(several, start=1)]
-    return [(str(name), open_data(data, shape)) for name, data in [(_name(inside, "in"), inside), *named]]
+    first = _name(inside, "in"), open_data(Sampled(inside, every, boxes), shape)
+    return [first, *((str(name), _open_ood(name, Sampled(data, every, boxes), shape)) for name, data in named)]
 
 
 def require_images(name: str, count: int) -> None:
@@ -49,6 +53,15 @@ def count_seen(name: str, digests: Array, calibrated: Array) -> int:
             "%d of the %d images in %s were also calibration images, which skews the figures.", seen, len(digests), name
         )
     return seen
+
+
+def _open_ood(name: str, data: Sampled, shape: Shape | None) -> Dataset:
+    """Unrelated pictures, such as textures, come with no boxes."""
+    try:
+        return open_data(data, shape)
+    except NoLabelFilesError:
+        log.warning("%s has no label files, so its images are scored whole.", name)
+        return open_data(replace(data, boxes=False), shape)
 
 
 def _name(data: Any, otherwise: str) -> str:

@@ -17,6 +17,7 @@ from edgeood.calibration.fit import open_calibration_data
 from edgeood.calibration.selection import Selection, select
 from edgeood.calibration.threshold import threshold_for
 from edgeood.data.datasets import Dataset
+from edgeood.data.opening import Sampled
 from edgeood.errors import EdgeoodError, NotApplicableError, require_choice
 from edgeood.evaluation import tables
 from edgeood.evaluation.metrics import CONVENTIONS, caught_at, separation
@@ -57,7 +58,7 @@ class Fitted:
 
 def compare(
     model: Any,
-    data: Any,
+    data: Sampled,
     inside: Any,
     ood: Any,
     request: Request,
@@ -67,7 +68,8 @@ def compare(
 ) -> CompareResult:
     page, recipes = report_path(report), _recipes(list(dict.fromkeys(methods or METHODS)), request.recipe)
     shared = next(iter(recipes.values()))  # they differ only in the method
-    dataset, opened = open_calibration_data(data, shared), open_sets(inside, ood, None)
+    dataset = open_calibration_data(data, shared)
+    opened = open_sets(inside, ood, None, every=data.every, boxes=data.boxes)
     if len(opened) == 1:
         raise EdgeoodError("Give at least one set of out-of-distribution images with --ood.")
     network = open_network(model, dataset, shared, request)
@@ -156,14 +158,15 @@ def _rank(
     return MethodRanking(**means, method=method, ood=each_set, overhead=overhead, added_bytes=stored.weight_bytes)
 
 
-def _export_command(model: Any, data: Any, method: str, request: Request) -> str:
+def _export_command(model: Any, sampled: Sampled, method: str, request: Request) -> str:
     def word(value: Any, placeholder: str) -> str:
         return str(value) if isinstance(value, str | PathLike) else placeholder
 
-    words = ["edgeood", "export", word(model, "MODEL")]
+    words, data = ["edgeood", "export", word(model, "MODEL")], sampled.data
     are_paths = isinstance(data, list | tuple) and all(isinstance(each, str | PathLike) for each in data)
     for each in data if are_paths else [data]:
         words += ["--data", word(each, "DATA")]
+    words += ["--every", str(sampled.every)] * (sampled.every != 1) + ["--boxes"] * sampled.boxes
     words += ["-o", "out", "--method", method]
     for name, value in (vars(request.model) | _options_for(method, request.recipe) | vars(request.runtime)).items():
         if value is None or value is False or (name, value) == ("runtime", "auto"):

@@ -27,11 +27,19 @@ TRACED_IMAGES = 128  # of each set, for the report's trajectories
 
 
 def evaluate(
-    path: StrPath, inside: Any, ood: Any, *, report: StrPath | None, runtime: str, gpu: int | None
+    path: StrPath,
+    inside: Any,
+    ood: Any,
+    *,
+    report: StrPath | None,
+    every: int,
+    boxes: bool,
+    runtime: str,
+    gpu: int | None,
 ) -> EvaluateResult:
     page, bundle = report_path(report), Bundle.open(path)
     description = bundle.description
-    opened = open_sets(inside, ood, description.input.shape)
+    opened = open_sets(inside, ood, description.input.shape, every=every, boxes=boxes)
     detector = load(path, runtime, gpu=gpu)
     if bundle.calibration is None:
         log.warning(

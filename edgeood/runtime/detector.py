@@ -1,21 +1,24 @@
 """An exported detector, loaded for prediction. Nothing here imports torch, or even onnx."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from edgeood import names
 from edgeood.arrays import Array
-from edgeood.data.datasets import Batch, Dataset
-from edgeood.data.opening import is_one_image, open_data
+from edgeood.data.boxes import cut, read_boxes
+from edgeood.data.datasets import Batch, Dataset, Images
+from edgeood.data.images import read_whole
+from edgeood.data.opening import is_one_image, is_one_video, list_images, open_once
 from edgeood.errors import EdgeoodError, UnreadableImageError
 from edgeood.options import StrPath
 from edgeood.progress import log
 from edgeood.runtime.backends import Backend, RuntimeChoice
 from edgeood.runtime.base import Runtime
 from edgeood.runtime.description import Description, model_path
-from edgeood.runtime.result import Result
+from edgeood.runtime.result import UNREADABLE_REASON, Result
 
 _UNREADABLE = {
     names.LOGITS: np.nan,
@@ -23,11 +26,14 @@ _UNREADABLE = {
     names.IS_OOD: True,
     names.P_VALUE: 0.0,
     names.TRAJECTORY: np.nan,
+    names.REASON: UNREADABLE_REASON,
+    names.HEATMAP: np.nan,
 }
+_MOST_BOXES = 128  # in one batch; a detector's output before its suppression would fill the memory
 
 
 class Detector:
-    """Call it on a path, a PIL image, an array, a folder or a list. Several threads may share one."""
+    """Call it on a path, a PIL image, an array, a folder, a video or a list. Several threads may share one."""
 
     __slots__ = ("__weakref__", "_description", "_dtype", "_own_threshold", "_runtime", "_shape")
 
@@ -56,30 +62,66 @@ class Detector:
             raise EdgeoodError(f"A threshold must be a finite number, not {value}.")
         self._own_threshold = float(value)
 
-    def __call__(self, images: Any) -> Result:
+    def __call__(self, images: Any, *, every: int = 1, boxes: Any = None) -> Result:
+        """`every` takes one in so many of a video's frames.
+
+        With `boxes`, rows of x1, y1, x2, y2 in pixels, it takes one picture and gives one entry a box.
+        """
+        if boxes is not None:
+            return self._score_boxes(images, boxes)
         is_batch = type(images) is np.ndarray and images.shape[1:] == self._shape and images.dtype == self._dtype
         if is_batch and len(images):
             return Result(self._run(images), self._description.classes.names)
-        parts = [result for _, result in self.batches(open_data(images, self._shape))] or [self._no_results()]
-        result = Result.joined(parts)
+        result = Result.joined(list(self._results(images, every)) or [self._no_results()])
         if is_one_image(images, self._shape):
             if result.errors:
                 raise UnreadableImageError(result.errors[0])
             return result[0]
+        if is_one_video(images) and len(result.errors) == len(result):
+            raise UnreadableImageError(result.errors[0])
         for error in result.errors.values():
             log.warning("Flagged as unreadable: %s", error)
         return result
 
-    def stream(self, images: Any) -> Iterator[Result]:
+    def stream(self, images: Any, *, every: int = 1) -> Iterator[Result]:
         """One result an image, as they come, in constant memory."""
-        return (each for _, result in self.batches(open_data(images, self._shape)) for each in result)
+        return (each for result in self._results(images, every) for each in result)
 
     def batches(self, data: Dataset, *, digests: bool = False) -> Iterator[tuple[Batch, Result]]:
         for batch in data.batches(self._description.input, digests=digests, overlap=self.runtime != "cpu"):
-            outputs = self._run(batch.inputs)
-            for name in outputs.keys() & _UNREADABLE.keys() if batch.errors else ():
-                outputs[name][list(batch.errors)] = _UNREADABLE[name]
-            yield batch, Result(outputs, self._description.classes.names, batch.paths, batch.errors)
+            outputs, classes = self._run_readable(batch.inputs, batch.errors), self._description.classes.names
+            yield batch, Result(outputs, classes, batch.paths, batch.errors, moments=batch.moments)
+
+    def _results(self, images: Any, every: int) -> Iterator[Result]:
+        return (result for part in open_once(images, self._shape, every) for _, result in self.batches(part))
+
+    def _score_boxes(self, image: Any, given: Any) -> Result:
+        spec, boxes = self._description.input, read_boxes(given)
+        steps, listed = spec.require_preprocessing(), list_images(image, self._shape)
+        if listed.count != 1 or is_one_video(image) or listed.floats(1):
+            raise EdgeoodError("Boxes are cut from one picture. Pass its path, a PIL image, or uint8 [H, W, 3].")
+        if not boxes:
+            return self._no_results()
+        path = listed.path(0)
+        whole, parts = read_whole(listed.items[0] if path is None else Path(path), steps), []
+        for first in range(0, len(boxes), _MOST_BOXES):
+            crops: list[Any] = []
+            for place, box in enumerate(boxes[first : first + _MOST_BOXES], start=first):
+                try:
+                    crops.append(cut(whole, box, f"boxes[{place}]"))
+                except UnreadableImageError as error:
+                    crops.append(error)
+            inputs = np.concatenate([batch.inputs for batch in Images(crops).batches(spec)])
+            errors = {row: str(each) for row, each in enumerate(crops) if isinstance(each, UnreadableImageError)}
+            outputs = self._run_readable(inputs, errors)
+            parts.append(Result(outputs, self._description.classes.names, [path] * len(crops), errors))
+        return Result.joined(parts)
+
+    def _run_readable(self, inputs: Array, errors: Collection[int]) -> dict[str, Array]:
+        outputs = self._run(inputs)
+        for name in outputs.keys() & _UNREADABLE.keys() if errors else ():
+            outputs[name][list(errors)] = _UNREADABLE[name]
+        return outputs
 
     def _run(self, inputs: Array) -> dict[str, Array]:
         outputs = self._runtime.run(inputs)

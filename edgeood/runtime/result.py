@@ -20,9 +20,14 @@ class _Columns:
     confidence: float
     ood_score: float
     is_ood: bool
+    reason: str | None
+    frame: int | None
+    time: float | None
 
 
 _COLUMNS = tuple(_Columns.__dataclass_fields__)
+UNREADABLE_REASON = names.REASONS.index("unreadable or not finite")
+_USUAL_REASON = names.REASONS.index("unlike the calibration images")
 
 
 class Result:
@@ -39,12 +44,14 @@ class Result:
         errors: Mapping[int, str] | None = None,
         *,
         single: bool = False,
+        moments: Sequence[tuple[int, float | None] | None] | None = None,
     ) -> None:
         self.outputs = outputs  # the graph's own, each with its batch axis
         self.errors = errors or {}  # why each unreadable image is, by its position
         self._class_names = class_names
         self._paths = paths
         self._single = single
+        self._moments = moments  # each video frame's number and time
 
     @property
     def logits(self) -> Any:
@@ -57,6 +64,23 @@ class Result:
     @property
     def is_ood(self) -> Any:
         return self._shaped(self.outputs[names.IS_OOD][:, 0])
+
+    @property
+    def reason(self) -> Any:
+        """Why it is flagged, in words, and None if it is not."""
+        is_worst = self.outputs[names.OOD_SCORE][:, 0] >= np.float32(names.WORST_SCORE)
+        codes = np.where(is_worst, UNREADABLE_REASON, _USUAL_REASON)
+        stated = self.outputs.get(names.REASON)
+        # In a graph of an earlier release, an output of that name is the network's own.
+        if stated is not None and stated.dtype.kind == "i" and stated.shape == (len(self), 1):
+            # The graph gives 0 for what it accepts, and a lower threshold may flag that.
+            codes = np.where(np.isin(stated[:, 0], range(1, len(names.REASONS))), stated[:, 0], codes)
+        return self._shaped([names.REASONS[code] for code in np.where(self.outputs[names.IS_OOD][:, 0], codes, 0)])
+
+    @property
+    def heatmap(self) -> Any:
+        """Higher where the image is less familiar."""
+        return self._shaped(self.outputs[names.HEATMAP]) if names.HEATMAP in self.outputs else None
 
     @property
     def p_value(self) -> Any:
@@ -83,6 +107,16 @@ class Result:
     def path(self) -> Any:
         return self._shaped(list(self._paths or [None] * len(self)))
 
+    @property
+    def frame(self) -> Any:
+        """Its number in its video, from 0."""
+        return self._shaped([each and each[0] for each in self._moments or [None] * len(self)])
+
+    @property
+    def time(self) -> Any:
+        """Seconds since its video's first frame."""
+        return self._shaped([each and each[1] for each in self._moments or [None] * len(self)])
+
     @classmethod
     def joined(cls, parts: Sequence["Result"]) -> "Result":
         if len(parts) == 1:
@@ -94,7 +128,9 @@ class Result:
         errors = {
             start + row: why for start, each in zip(starts, parts, strict=False) for row, why in each.errors.items()
         }
-        return cls(outputs, parts[0]._class_names, [path for each in parts for path in each.path], errors)
+        paths = [path for each in parts for path in each._paths or [None] * len(each)]
+        moments = [moment for each in parts for moment in each._moments or [None] * len(each)]
+        return cls(outputs, parts[0]._class_names, paths, errors, moments=moments)
 
     def to_dict(self) -> dict[str, Any]:
         """The columns of a table, or for one image its row."""
@@ -122,11 +158,15 @@ class Result:
         outputs = {name: each[rows] if each.shape[:1] == (len(self),) else each for name, each in self.outputs.items()}
         errors = {place: self.errors[row] for place, row in enumerate(rows) if row in self.errors}
         paths = self._paths and [self._paths[row] for row in rows]
-        return Result(outputs, self._class_names, paths, errors, single=is_one)
+        moments = self._moments and [self._moments[row] for row in rows]
+        return Result(outputs, self._class_names, paths, errors, single=is_one, moments=moments)
 
     def __iter__(self) -> Iterator["Result"]:
         rows = (self[index] for index in range(len(self)))
-        return (_Row(row.outputs, row._class_names, row._paths, row.errors, single=True) for row in rows)
+        return (
+            _Row(row.outputs, row._class_names, row._paths, row.errors, single=True, moments=row._moments)
+            for row in rows
+        )
 
     def __repr__(self) -> str:
         if self._single:

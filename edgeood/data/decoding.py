@@ -1,0 +1,106 @@
+"""Opening a video file with FFmpeg, and noticing the damage that it would pass over in silence."""
+
+import stat
+from collections.abc import Iterator
+from enum import Enum, auto
+from pathlib import Path
+from typing import Any
+
+import av
+from av.container import InputContainer
+
+from edgeood.data.images import MAX_PIXELS
+from edgeood.errors import raise_if_exhausted
+
+# FFmpeg goes by a file's content, whatever its name. None of these formats can name another file or a URL.
+_FORMATS = "mov,matroska,avi,flv,asf,mpegts,mpeg,mpegvideo,m4v,h264,hevc,mjpeg,jpeg_pipe,ogg,yuv4mpegpipe"
+_STATE_THEIR_LENGTH = ("mov", "matroska", "avi", "flv", "asf")  # of the others, it is estimated from what is there
+_SKIP_DAMAGE = ("matroska", "flv")  # their readers look for the next whole part, and raise nothing
+_LONGEST_HEADER = 256  # bytes between two packets
+_MAY_BE_MISSING = 0.2  # seconds, besides a frame; writers round the length, and count the sound's padding
+
+
+class Fault(Enum):
+    DAMAGED = auto()
+    CUT_SHORT = auto()
+
+
+class VideoFile:
+    """Raises ValueError or OSError, with the reason alone, if it cannot be opened."""
+
+    def __init__(self, path: str) -> None:
+        if not stat.S_ISREG(Path(path).stat().st_mode):  # opening a pipe would hang
+            raise ValueError("not a regular file")
+        options = {"protocol_whitelist": "file", "format_whitelist": _FORMATS}
+        try:
+            # Without the prefix, a name like "tcp:camera.mp4" would be a URL.
+            self._container = av.open(
+                f"file:{Path(path).absolute()}", container_options=options, metadata_errors="replace"
+            )
+        except av.FFmpegError as error:
+            raise_if_exhausted(error)
+            if isinstance(error, PermissionError):
+                raise
+            raise ValueError("not a video that FFmpeg can read, or one that is cut short") from error
+        self._video = video_stream(self._container)
+        # By default a decoder paints over damage.
+        self._video.codec_context.options = {"err_detect": "crccheck+explode", "max_pixels": str(MAX_PIXELS)}
+        self._format = self._container.format.name.partition(",")[0]
+        self.period = 1 / float(self._video.guessed_rate or 25)  # seconds from frame to frame
+        self.seeks_exactly = self._format in ("mov", "matroska")
+
+    def close(self) -> None:
+        self._container.close()
+
+    def seek(self, stamp: int) -> None:
+        """To the key frame before it."""
+        self._container.seek(stamp, stream=self._video)
+
+    def frames(self) -> Iterator[av.VideoFrame | Fault]:
+        """Each frame, or what is wrong in its place."""
+        end = video_end = 0.0  # seconds
+        place, has_skipped = None, False
+        try:
+            for packet in self._container.demux():  # the sound too, since the stated length may be the sound's
+                stamp, unit = packet.dts if packet.pts is None else packet.pts, float(packet.time_base or 0)
+                start, stop = (stamp or 0) * unit, ((stamp or 0) + (packet.duration or 0)) * unit
+                end = max(end, stop)
+                if self._format in _SKIP_DAMAGE and packet.pos is not None:
+                    has_skipped |= place is not None and packet.pos - place > _LONGEST_HEADER
+                    place = max(place or 0, packet.pos) + packet.size
+                if packet.stream.index != self._video.index or (not packet.size and stamp is not None):
+                    continue
+                if has_skipped and start > video_end + self.period:  # time alone may jump, at a varying rate
+                    yield Fault.DAMAGED
+                video_end, has_skipped = max(video_end, stop), False
+                yield from self._decode(packet)
+        except av.FFmpegError as error:
+            raise_if_exhausted(error)
+            yield Fault.CUT_SHORT
+        else:
+            if end + self.period + _MAY_BE_MISSING < self._stated_length():
+                yield Fault.CUT_SHORT
+
+    def _decode(self, packet: "av.Packet[Any]") -> list[av.VideoFrame | Fault]:
+        try:
+            frames = self._video.decode(packet)
+        except av.FFmpegError as error:
+            raise_if_exhausted(error)
+            return [Fault.DAMAGED]
+        if packet.is_corrupt:
+            return [Fault.DAMAGED] * max(len(frames), 1)
+        return [Fault.DAMAGED if each.is_corrupt else each for each in frames]
+
+    def _stated_length(self) -> float:
+        if self._format == "avi":  # FFmpeg shortens its duration to fit the file
+            return float(self._video.frames * (self._video.time_base or 0))
+        return (self._container.duration or 0) / av.time_base if self._format in _STATE_THEIR_LENGTH else 0
+
+
+def video_stream(container: InputContainer) -> av.VideoStream:
+    """Closes the container if it has none."""
+    stream = container.streams.best("video")
+    if not isinstance(stream, av.VideoStream) or not stream.codec_context:
+        container.close()
+        raise ValueError("holds no video that FFmpeg can decode")
+    return stream

@@ -1,0 +1,165 @@
+"""A video's frames: numbered, timed, upright and in RGB. PyAV is imported only when one is read."""
+
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import TYPE_CHECKING
+
+import numpy as np
+from PIL import Image
+
+from edgeood.errors import EdgeoodError, UnreadableImageError, raise_if_exhausted
+
+if TYPE_CHECKING:
+    from av import VideoFrame
+
+    from edgeood.data.decoding import Fault, VideoFile
+
+_WORTH_A_SEEK = 100  # frames; a seek decodes again from the key frame before
+_MOST_REORDERED = 1.0  # seconds; a clock that goes back further has started again
+
+Decoded = Generator[tuple["Frame", "VideoFrame | None"], None, None]
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    """A place in a video. With an `error`, it stands for a stretch that cannot be read."""
+
+    path: str
+    number: int  # from 0
+    time: float | None  # seconds since the first frame
+    stamp: int | None = None  # the container's own time, if a seek can find it
+    error: str | None = None
+    picture: Image.Image | None = None  # if it is at hand
+
+    def __str__(self) -> str:
+        return f"{self.path} frame {self.number}"
+
+
+def require_every(every: int) -> None:
+    if isinstance(every, bool) or not isinstance(every, int | np.integer) or every < 1:
+        raise EdgeoodError(f"--every cannot be {every!r}. Give a whole number: 1 takes every frame, 10 one in ten.")
+
+
+def read_frames(path: str, every: int, *, pictures: bool) -> Iterator[Frame]:
+    """One frame in `every`, and each damaged stretch."""
+    for frame, decoded in _decode(path):
+        if decoded is None:
+            yield frame
+        elif frame.number % every == 0:
+            yield _with_picture(frame, decoded) if pictures else frame
+
+
+def upright(decoded: "VideoFrame") -> Image.Image:
+    """In RGB by its own colour matrix and range, and turned and mirrored as a player would."""
+    from av.sidedata.sidedata import SideDataContainer
+    from av.video.reformatter import Interpolation
+
+    # The default's shortcuts darken by a level or two, and differ between CPUs.
+    exact = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
+    pixels = decoded.to_ndarray(format="rgb24", interpolation=exact, threads=1)
+    # The frame's own `side_data` forms a cycle with it, which would keep its pixels until the next collection.
+    if (matrix := SideDataContainer(decoded).get("DISPLAYMATRIX")) is not None:  # type: ignore[call-arg]
+        (a, b), (c, d) = np.frombuffer(bytes(matrix), np.int32).reshape(3, 3)[:2, :2].tolist()
+        across, down = a, d
+        if abs(b) > abs(a):
+            pixels, across, down = pixels.swapaxes(0, 1), c, b
+        pixels = pixels[:: -1 if down < 0 else 1, :: -1 if across < 0 else 1]
+    return Image.fromarray(pixels)
+
+
+class FrameReader:
+    """Finds frames again. It is fastest when they are asked for in order."""
+
+    def __init__(self) -> None:
+        self._rest: Decoded | None = None
+        self._last: Frame | None = None
+
+    def picture(self, wanted: Frame) -> Image.Image:
+        if wanted.error is not None:
+            raise UnreadableImageError(wanted.error)
+        if wanted.picture is not None:
+            return wanted.picture
+        ahead = wanted.number - self._last.number if self._last and self._last.path == wanted.path else 0
+        if self._rest is None or ahead <= 0 or (ahead > _WORTH_A_SEEK and wanted.stamp is not None):
+            self.close()
+            self._rest = _decode(wanted.path, wanted if wanted.number else None)
+        self._last, decoded = next((each for each in self._rest if each[0].number >= wanted.number), (None, None))
+        if self._last is None or self._last.number != wanted.number or decoded is None:
+            raise UnreadableImageError(f"{wanted}: the video changed while it was being read")
+        return self.picture(_with_picture(wanted, decoded))
+
+    def close(self) -> None:
+        if self._rest is not None:
+            self._rest.close()
+
+
+def _with_picture(frame: Frame, decoded: "VideoFrame") -> Frame:
+    from av import FFmpegError
+
+    try:
+        return replace(frame, picture=upright(decoded))
+    except FFmpegError as error:
+        raise_if_exhausted(error)
+        return replace(frame, error=f"{frame}: FFmpeg cannot convert its colours to RGB")
+
+
+def _decode(path: str, start: Frame | None = None) -> Decoded:
+    """The frames from `start`, or from before it. An unreadable stretch comes as one, with no picture."""
+    from av import FFmpegError
+
+    from edgeood.data.decoding import Fault, VideoFile
+
+    try:
+        file = VideoFile(path)
+    except (OSError, ValueError) as error:
+        raise_if_exhausted(error)
+        yield Frame(path, 0, None, error=f"{path}: {getattr(error, 'strerror', error)}"), None
+        return
+    with closing(file):
+        if start is None or start.stamp is None:
+            yield from _numbered(Frame(path, 0, 0.0), file, file.frames())
+            return
+        with suppress(FFmpegError):
+            file.seek(start.stamp)
+        frames = file.frames()
+        first = next((each for each in frames if not isinstance(each, Fault) and (each.pts or 0) >= start.stamp), None)
+        if first is not None and first.pts == start.stamp:
+            yield from _numbered(start, file, chain([first], frames))
+            return
+    yield from _decode(path)  # the seek missed
+
+
+def _numbered(start: Frame, file: "VideoFile", frames: Iterable["VideoFrame | Fault"]) -> Decoded:
+    """Frames that follow a damaged one are built on it, up to the next key frame, and so are damaged too."""
+    from edgeood.data.decoding import Fault
+
+    path, number, time = start.path, start.number, start.time or 0.0
+    last, clock = number, None  # the last good frame's number, and its time in the file
+    damaged = None  # where that stretch began
+    for each in frames:
+        if isinstance(each, Fault) or (damaged is not None and not each.key_frame):
+            damaged = number if damaged is None else damaged
+        else:
+            if damaged is not None:
+                yield _stretch(path, damaged, f"is damaged from frame {damaged} to {number - 1}")
+            step, clock = _advance(clock, each.time, (number - last) * file.period)
+            time, last, damaged = time + step, number, None
+            yield Frame(path, number, round(time, 6), each.pts if file.seeks_exactly else None), each
+        number += 1
+    if damaged is not None:
+        yield _stretch(path, damaged, f"is cut short or damaged from frame {damaged} to its end")
+    elif number == 0:
+        yield _stretch(path, 0, "has no frames")
+
+
+def _advance(clock: float | None, stated: float | None, usual: float) -> tuple[float, float | None]:
+    """The seconds since the last frame, and the clock now. Raw streams have none, and joined recordings several."""
+    if clock is None or stated is None or stated < clock - _MOST_REORDERED:
+        return usual, stated
+    return (stated - clock, stated) if stated > clock + usual / 100 else (usual, clock + usual)
+
+
+def _stretch(path: str, first: int, problem: str) -> tuple[Frame, None]:
+    return Frame(path, first, None, error=f"{path}: the video {problem}"), None

@@ -1,0 +1,89 @@
+"""Finding and reading YOLO label files."""
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from edgeood.data.boxes import Box, Crop
+from edgeood.data.datasets import NO_GROUP, Images
+from edgeood.data.folders import IS_UNSEEN, has_video_suffix
+from edgeood.errors import EdgeoodError, explained, some_of
+from edgeood.progress import log
+
+_FORM = (
+    "A line is `class x y width height`: the box's centre and size as shares of the image, and perhaps a confidence."
+)
+_MOST_OUTSIDE = 0.5  # of the image; a box may overhang, and numbers past this are pixels
+
+
+class NoLabelFilesError(EdgeoodError):
+    """None of the images has one."""
+
+
+def labelled_crops(images: Images, *, with_classes: bool) -> Images:
+    """One item a box. A detector's class ids need not be the classifier's, so they count only `with_classes`."""
+    if not all(isinstance(item, str) for item in images.items):
+        raise NoLabelFilesError("--boxes finds label files by their images' paths, and arrays have none. Give files.")
+    files = [None if has_video_suffix(path) else _label_file(path) for path in images.items]
+    missing = [path for path, file in zip(images.items, files, strict=True) if file is None]
+    if missing and len(missing) == images.count:
+        raise NoLabelFilesError(
+            f"No label file for {some_of(missing, 1)}.\nFor images/NAME.jpg, --boxes reads labels/NAME.txt or "
+            "images/NAME.txt. Save a video's frames as images."
+        )
+    if missing:
+        log.warning(
+            "No label file, and so no boxes, for %d of %d files: %s", len(missing), len(files), some_of(missing)
+        )
+    crops, ids, unseen = [], [], []
+    for path, file, is_unseen in zip(images.items, files, images.unseen.tolist(), strict=True):
+        for line, class_id, shares in _read_labels(file) if file else ():
+            crops.append(Crop(path, line, shares))
+            ids.append(class_id if with_classes else NO_GROUP)
+            unseen.append(_is_unseen(path, is_unseen))
+    found = Images(crops, np.array(ids, np.int64))
+    found.unseen = np.array(unseen, bool)
+    return found
+
+
+def _label_file(image: str) -> Path | None:
+    before, after = _around_images(image)
+    places = [Path(*before, "labels", *after)] if before else []
+    return next(filter(os.path.lexists, (each.with_suffix(".txt") for each in [*places, Path(image)])), None)
+
+
+def _is_unseen(image: str, otherwise: bool) -> bool:
+    """Parts are laid out as images/val, or as val/images."""
+    before, after = _around_images(image)
+    return next((IS_UNSEEN[name] for name in map(str.lower, after[:1] + before[-1:]) if name in IS_UNSEEN), otherwise)
+
+
+def _around_images(image: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The path's parts before and after its last folder named `images`, if it has one."""
+    parts = Path(os.path.abspath(image)).parts  # noqa: PTH100 (Path's own keeps "..", or follows links)
+    places = [place for place, name in enumerate(parts) if name == "images"]
+    return (parts[: places[-1]], parts[places[-1] + 1 :]) if places else ((), ())
+
+
+def _read_labels(file: Path) -> Iterator[tuple[int, int, Box]]:
+    """Each box's line, class id and corners."""
+    with explained(f"Cannot read the labels in {file}", "Save them as UTF-8 text."):
+        lines = file.read_text("utf-8-sig").splitlines() if file.is_file() else None
+    if lines is None:
+        raise EdgeoodError(f"{file} is not a regular file. Mend or remove it.")
+    for number, line in enumerate(lines, start=1):
+        if not (words := line.split()):
+            continue
+        where = f"Line {number} of {file}"
+        with explained(f"{where} is not a box", _FORM):
+            values = list(map(float, words))
+        if len(values) not in (5, 6):
+            raise EdgeoodError(f"{where} has {len(values)} numbers. Convert outlines and key points to boxes.\n{_FORM}")
+        class_id, x, y, width, height = values[:5]
+        is_shares = all(math.isfinite(each) and abs(each - 0.5) <= 0.5 + _MOST_OUTSIDE for each in values[1:5])
+        if not (is_shares and class_id.is_integer() and 0 <= class_id < 2**31):
+            raise EdgeoodError(f"{where} is not a box: {' '.join(words)}\n{_FORM}")
+        yield number, int(class_id), (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
