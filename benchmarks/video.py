@@ -1,7 +1,7 @@
 """The false-alarm rate on fresh video, after calibrating at 5% on a video of the same kind.
 
-Videos are H.264, made of real pictures with sensor noise. Each trial calibrates on other pictures. "As stills" calibrates
-on the very same decoded frames as an array, where nothing tells that they are a video's.
+Videos are H.264, made of real pictures with sensor noise. Each trial calibrates on other pictures. "As stills"
+calibrates on the very same decoded frames as an array, where nothing tells that they are a video's.
 """
 
 import logging

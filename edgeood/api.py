@@ -73,7 +73,7 @@ def export(
         data: The images that the model is meant for: folders, files, videos, arrays, (images, labels), or a loader.
         out: The folder to write.
         calibration: A file from `calibrate`, instead of `data`.
-        outputs: More outputs of the graph: `p_value`, `trajectory`.
+        outputs: More outputs of the graph: `p_value`, `trajectory`, `reason`, `heatmap`.
         engine: Also build a TensorRT engine.
         every: Take one in so many of a video's frames.
         boxes: Take the boxes of each image's YOLO label file. With `labels="true"` its class ids are the model's.

@@ -6,10 +6,10 @@ from typing import Any
 import click
 
 import edgeood
-from edgeood.cli import parsing, printing, serving
+from edgeood.cli import cameras, parsing, printing, serving
 from edgeood.cli.method_options import CommandWithMethodOptions
 from edgeood.cli.parsing import call, json_option, option
-from edgeood.cli.predict import print_predictions
+from edgeood.cli.predict import Form, print_predictions
 from edgeood.errors import EdgeoodError
 
 
@@ -49,7 +49,7 @@ def demo(out: str | None, as_json: bool) -> None:
 @option("-o", "--out", required=True, metavar="OUT", help="The folder to write.")
 @option("--calibration", metavar="FILE", help="A file from `edgeood calibrate`, instead of --data.")
 @parsing.method_option
-@parsing.comma_list("--outputs", help="More outputs: p_value, trajectory.")
+@parsing.comma_list("--outputs", help="More outputs: p_value, trajectory, reason, heatmap.")
 @parsing.input_option
 @option("--engine", is_flag=True, help="Also build a TensorRT engine.")
 @parsing.model_options
@@ -82,14 +82,29 @@ def calibrate(model: str, data: Any, out: str, as_json: bool, **options: Any) ->
 @cli.command()
 @click.argument("out")
 @click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
+@parsing.every_option
+@option("--copy-flagged", metavar="DIR", help="Also copy the flagged images there. Nothing is replaced.")
 @parsing.runtime_option
+@option("--csv", "as_csv", is_flag=True, help="Print the result as CSV.")
 @json_option
-def predict(out: str, inputs: tuple[str, ...], as_json: bool, **options: Any) -> None:
-    """Score images, folders and .npy files.
+def predict(
+    out: str,
+    inputs: tuple[str, ...],
+    every: int | None,
+    copy_flagged: str | None,
+    as_csv: bool,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Score images, videos, folders and .npy files.
 
-    Each line has the verdict, the score, the confidence, the label and the path.
+    Each line has the verdict, the score, the confidence, the label, the reason for a flag, and the path.
     """
-    if unreadable := print_predictions(call(edgeood.load, out, **options), inputs, as_json):
+    if as_csv and as_json:
+        raise EdgeoodError("Give either --csv or --json.")
+    detector = call(edgeood.load, out, **options)
+    form: Form = "csv" if as_csv else "json" if as_json else "table"
+    if unreadable := print_predictions(detector, inputs, form, every=every or 1, copy_flagged=copy_flagged):
         raise EdgeoodError(f"{unreadable} of the images could not be read, and count as flagged. Mend or remove them.")
 
 
@@ -153,6 +168,8 @@ def compare(model: str, data: Any, inside: Any, ood: tuple[str, ...], as_json: b
     printing.show(call(edgeood.compare, model, data, inside, list(ood), **options), as_json, printing.comparison)
 
 
+cli.add_command(cameras.watch)
+cli.add_command(cameras.record)
 cli.add_command(serving.triton)
 cli.add_command(serving.deepstream)
 

@@ -3,47 +3,100 @@
 import json
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
+from edgeood.cli.spreadsheet import csv_line
 from edgeood.progress import log, printable
 
 if TYPE_CHECKING:
+    from edgeood.data.datasets import Images
+    from edgeood.data.saving import Saver
     from edgeood.runtime.detector import Detector
 
+Form = Literal["table", "json", "csv"]
 
-def print_predictions(detector: "Detector", inputs: Sequence[str], as_json: bool) -> int:
+_LINE = "{:7} {:>9}  {:>10}  {:28}  {:29}  {}"
+
+
+def print_predictions(
+    detector: "Detector", inputs: Sequence[str], form: Form, *, every: int = 1, copy_flagged: str | None = None
+) -> int:
     """Print a line an image as results come, and return how many images could not be read."""
     total = flagged = unreadable = 0
-    for row in _rows(detector, inputs):
-        total, flagged, unreadable = total + 1, flagged + row["is_ood"], unreadable + ("error" in row)
+    for row in _rows(detector, inputs, every, copy_flagged):
         if "error" in row:
             log.warning("Cannot read %s", row["error"])
-        click.echo(json.dumps(row) if as_json else printable(_line(row)))
+        for line in _lines(row, form, is_first=not total):
+            click.echo(line)
+        total, flagged, unreadable = total + 1, flagged + row["is_ood"], unreadable + ("error" in row)
     log.info("%d of %d images flagged, on %s", flagged, total, detector.runtime)
     return unreadable
 
 
-def _rows(detector: "Detector", inputs: Sequence[str]) -> Iterator[dict[str, Any]]:
+def _rows(detector: "Detector", inputs: Sequence[str], every: int, folder: str | None) -> Iterator[dict[str, Any]]:
     import numpy as np
 
-    from edgeood.data.opening import open_data
+    from edgeood.data.footage import in_parts
+    from edgeood.data.opening import list_images
+    from edgeood.data.saving import Saver
 
     # Neighbouring files and folders share batches. All are opened first, so that a mistake shows at once.
     groups: list[Any] = []
     for is_array, run in groupby(inputs, key=lambda name: name.lower().endswith(".npy")):
         files = list(run)
         groups += files if is_array else [files]
-    opened = [(group, open_data(group, detector.description.input.shape)) for group in groups]
-    for group, data in opened:
-        for index, result in enumerate(detector.stream(data)):
+    opened = [(group, list_images(group, detector.description.input.shape)) for group in groups]
+    saver = None if folder is None else Saver(folder)
+    for group, images in opened:
+        if saver and not any(map(saver.holds, inputs)):
+            images = _without_copies(images, saver)
+        parts = in_parts(images, every)
+        scored = (pair for part in parts for pair in zip(part.items, detector.stream(part), strict=True))
+        for index, (item, result) in enumerate(scored):
             row = result.to_dict() | {"path": result.path or f"{group}[{index}]"}
             if result.trajectory is not None:
                 row["trajectory"] = [value if np.isfinite(value) else None for value in result.trajectory.tolist()]
+            if saver:
+                source = Path(result.path or (group if isinstance(group, str) else "array")).stem
+                stem = source if result.path else f"{source}-{index:06}"
+                row["copy"] = _copy(item, stem, saver) if result.is_ood and not result.errors else None
             yield row | ({"error": result.errors[0]} if result.errors else {})
 
 
-def _line(row: dict[str, Any]) -> str:
+def _without_copies(images: "Images", saver: "Saver") -> "Images":
+    """Where the folder lies inside an input, an earlier run's copies would count twice."""
+    import numpy as np
+
+    kept = [row for row in range(images.count) if not ((path := images.path(row)) and saver.holds(path))]
+    if len(kept) == images.count:
+        return images
+    log.info("Passing over the %d files in %s", images.count - len(kept), saver.folder)
+    return images.subset(np.array(kept, np.int64))
+
+
+def _copy(item: Any, stem: str, saver: "Saver") -> str:
+    return item if isinstance(item, str) and saver.holds(item) else str(saver.save(item, stem))
+
+
+def _lines(row: dict[str, Any], form: Form, *, is_first: bool) -> list[str]:
+    if form == "json":
+        return [json.dumps(row)]
+    if form == "table":
+        header = _LINE.format("Verdict", "Score", "Confidence", "Label", "Reason", "Path")
+        return [header] * is_first + [printable(_table_line(row))]
+    cells = {name: value for name, value in row.items() if name not in ("trajectory", "error")}
+    cells |= {f"trajectory_{layer}": value for layer, value in enumerate(row.get("trajectory", ()))}
+    cells["error"] = row.get("error")
+    return [csv_line(cells)] * is_first + [csv_line(cells.values())]
+
+
+def _table_line(row: dict[str, Any]) -> str:
     verdict = "error" if "error" in row else "OOD" if row["is_ood"] else "ok"
-    return f"{verdict:5} {row['ood_score']:9.3g}  {row['confidence']:6.1%}  {row['label'] or '-':24}  {row['path']}"
+    label = row["label"] if not row["is_ood"] else "unknown" + (f" (best guess: {row['label']})" * bool(row["label"]))
+    place = row["path"] + ("" if row["frame"] is None else f" frame {row['frame']}")
+    place += "" if row["time"] is None else f", {row['time']:.2f} s"
+    score, confidence = f"{row['ood_score']:.3g}", f"{row['confidence']:.1%}"
+    return _LINE.format(verdict, score, confidence, label or "-", row["reason"] or "-", place)

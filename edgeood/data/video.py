@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
+from edgeood.arrays import Array
 from edgeood.errors import EdgeoodError, UnreadableImageError, raise_if_exhausted
 
 if TYPE_CHECKING:
@@ -53,20 +54,27 @@ def read_frames(path: str, every: int, *, pictures: bool) -> Iterator[Frame]:
 
 def upright(decoded: "VideoFrame") -> Image.Image:
     """In RGB by its own colour matrix and range, and turned and mirrored as a player would."""
-    from av.sidedata.sidedata import SideDataContainer
     from av.video.reformatter import Interpolation
 
     # The default's shortcuts darken by a level or two, and differ between CPUs.
     exact = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
     pixels = decoded.to_ndarray(format="rgb24", interpolation=exact, threads=1)
-    # The frame's own `side_data` forms a cycle with it, which would keep its pixels until the next collection.
-    if (matrix := SideDataContainer(decoded).get("DISPLAYMATRIX")) is not None:  # type: ignore[call-arg]
-        (a, b), (c, d) = np.frombuffer(bytes(matrix), np.int32).reshape(3, 3)[:2, :2].tolist()
-        across, down = a, d
-        if abs(b) > abs(a):
-            pixels, across, down = pixels.swapaxes(0, 1), c, b
-        pixels = pixels[:: -1 if down < 0 else 1, :: -1 if across < 0 else 1]
-    return Image.fromarray(pixels)
+    return Image.fromarray(_as_displayed(pixels, decoded))
+
+
+def _as_displayed(pixels: Array, decoded: "VideoFrame") -> Array:
+    from av.sidedata.sidedata import SideDataContainer
+
+    try:
+        # The frame's own `side_data` forms a cycle with it, which would keep its pixels until the next collection.
+        matrix = SideDataContainer(decoded).get("DISPLAYMATRIX")  # type: ignore[call-arg]
+    except ValueError:  # PyAV 17, the last for Python 3.10, fails on a JPEG's EXIF data
+        return np.rot90(pixels, round(decoded.rotation / 90))
+    if matrix is None:
+        return pixels
+    (a, b), (c, d) = np.frombuffer(bytes(matrix), np.int32).reshape(3, 3)[:2, :2].tolist()
+    pixels, across, down = (pixels.swapaxes(0, 1), c, b) if abs(b) > abs(a) else (pixels, a, d)
+    return pixels[:: -1 if down < 0 else 1, :: -1 if across < 0 else 1]
 
 
 class FrameReader:
