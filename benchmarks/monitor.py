@@ -67,9 +67,9 @@ def results(pool, path, share):
 def alarms_of_each_frame(flags):
     alarm, count = DriftAlarm(RATE), 0
     for flag in flags.tolist():
+        was_raised = alarm.is_raised
         alarm.add(flag)
-        if alarm.is_raised:
-            alarm, count = DriftAlarm(RATE), count + 1
+        count += alarm.is_raised and not was_raised
     return count
 
 
@@ -101,7 +101,7 @@ def measure(detector, pool, make, frames, trials):
 
 def main():
     parser = arguments(__doc__)
-    parser.add_argument("--frames", type=int, default=500_000, help="of each stream with no drift")
+    parser.add_argument("--frames", type=int, default=400_000, help="of each stream with no drift")
     parser.add_argument("--trials", type=int, default=20, help="for each delay")
     given = parser.parse_args()
     logging.getLogger("edgeood").setLevel(logging.ERROR)

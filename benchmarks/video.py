@@ -60,7 +60,7 @@ def trial(model, calibration, fresh, folder):
 def main():
     parser = arguments(__doc__)
     parser.add_argument("--pictures", type=int, default=60, help="in a calibration video")
-    parser.add_argument("--trials", type=int, default=8)
+    parser.add_argument("--trials", type=int, default=6)
     given = parser.parse_args()
     logging.getLogger("edgeood").setLevel(logging.ERROR)
     data, inside = pictures(given.data, given.size), pictures(given.inside, given.size)

@@ -33,6 +33,9 @@ def test_the_main_job(cnn, photos, tmp_path, command):
         "confidence",
         "ood_score",
         "is_ood",
+        "reason",
+        "frame",
+        "time",
         "p_value",
         "trajectory",
     ]

@@ -15,7 +15,6 @@ from edgeood.data.datasets import Dataset
 from edgeood.data.video import Frame
 from edgeood.errors import EdgeoodError
 from edgeood.graph.anatomy import Anatomy
-from edgeood.progress import log
 from edgeood.scores.features import Feature, appearance_features
 from edgeood.scores.fitting import mean_and_spread, raw
 from edgeood.scores.rows import Rows
@@ -42,15 +41,13 @@ def scenes_of(rows: Rows, anatomy: Anatomy, data: Dataset, kept: Array, records:
     return np.asarray(find_scenes(rows[firsts], features, records["digest"][firsts], anatomy.classes)[run_of])
 
 
-def require_scenes(data: Dataset, kept: Array, scenes: Array, needed: int) -> None:
-    """A video of many frames may still show too little for a threshold."""
-    if (count := len(np.unique(scenes))) >= needed or (_videos(data, kept) < 0).all():
-        return
-    found = f"The {len(kept)} frames show only {count} scene{'' if count == 1 else 's'}"
-    cure = "Record for longer, over all the things and the light that count as normal."
-    if count < _FEWEST_TO_FIT:
-        raise EdgeoodError(f"{found}, which cannot give a threshold.\n{cure}")
-    log.warning("%s, and this false-alarm rate takes %d. Expect more false alarms.\n%s", found, needed, cure)
+def require_scenes(data: Dataset, kept: Array, scenes: Array) -> None:
+    """A video of many frames may still show too little for any threshold."""
+    if (count := len(np.unique(scenes))) < _FEWEST_TO_FIT and (_videos(data, kept) >= 0).any():
+        raise EdgeoodError(
+            f"The {len(kept)} frames show only {count} scene{'' if count == 1 else 's'}, which cannot give a threshold."
+            "\nRecord for longer, over all the things and the light that count as normal."
+        )
 
 
 def find_scenes(rows: Rows, features: Sequence[Feature], digests: Array, classes: int) -> Array:

@@ -109,7 +109,7 @@ def _keep(network: DeployedNetwork, extracted: Extracted, data: Dataset, recipe:
     require_enough(len(np.unique(records["digest"])), rate, "different")
     rows = Rows(extracted.store, kept, records["predicted"], len(kept))
     scenes = scenes_of(rows, anatomy, data, kept, records)
-    require_scenes(data, kept, scenes, images_needed(rate))
+    require_scenes(data, kept, scenes)
     labels = labels_if_any(data, records["group"], network.source.classes)
     if recipe.keep_strangers or not (is_stranger := find_strangers(anatomy, rows, scenes, labels)).any():
         return kept, scenes

@@ -13,8 +13,7 @@ from edgeood.arrays import Array
 
 SCENES_BETWEEN_FALSE_ALARMS = 100_000  # A
 _RAISED_ODDS = np.array([2, 5, 20])  # times the usual odds of a flag
-_ALL_CLEAR = 100  # of the statistic, which ends an alarm
-_MOST_EVIDENCE = 10 * SCENES_BETWEEN_FALSE_ALARMS  # or a long drift would outlast its cure
+_ALL_CLEAR = 1000  # the same statistic the other way round, for the usual rate against twice its odds, ends an alarm
 
 # Moves of the logits are squared distances, as shares of that between unrelated frames. These were chosen on the
 # streams that benchmarks/monitor.py marks.
@@ -71,13 +70,18 @@ class DriftAlarm:
         self._rate = rate
         self._raised = _RAISED_ODDS * rate / (1 + (_RAISED_ODDS - 1) * rate)
         self._evidence = np.zeros(len(_RAISED_ODDS))
+        self._calm = 0.0
 
     def add(self, share: float) -> None:
         # Linear in the share, so that its mean is at most 1 whatever the frames of one scene have in common.
         ratios = share * self._raised / self._rate + (1 - share) * (1 - self._raised) / (1 - self._rate)
-        self._evidence = np.minimum((self._evidence + 1) * ratios, _MOST_EVIDENCE)
-        evidence = self._evidence.mean()
-        self.is_raised = bool(evidence >= (_ALL_CLEAR if self.is_raised else SCENES_BETWEEN_FALSE_ALARMS))
-        if self.flagged <= self._rate * self.scenes or (evidence < _ALL_CLEAR and not share):
+        if self.is_raised:
+            self._calm = (self._calm + 1) / ratios[0]
+            self.is_raised = bool(self._calm < _ALL_CLEAR)
+            return
+        if self.flagged <= self._rate * self.scenes or not self._evidence.any():
             self.scenes, self.flagged = 0, 0.0
         self.scenes, self.flagged = self.scenes + 1, self.flagged + share
+        self._evidence = (self._evidence + 1) * ratios
+        if self._evidence.mean() >= SCENES_BETWEEN_FALSE_ALARMS:
+            self.is_raised, self._evidence, self._calm = True, np.zeros(len(_RAISED_ODDS)), 0.0
