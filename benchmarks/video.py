@@ -37,9 +37,9 @@ KINDS = {
 }
 
 
-def write(path, frames):
+def write(path, frames, quality=20):
     with av.open(str(path), "w") as file:
-        stream = file.add_stream("libx264", 25, options={"crf": "20", "g": "50"})
+        stream = file.add_stream("libx264", 25, options={"crf": str(quality), "g": "50"})
         stream.height, stream.width = frames.shape[1:3]
         for frame in frames:
             file.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
@@ -55,6 +55,18 @@ def trial(model, calibration, fresh, folder):
         made = edgeood.export(model, data, folder / "out", unseen=True, cache=False, runtime="cpu", **IMAGENET)
         rate = edgeood.load(folder / "out", "cpu")(fresh, every=3).is_ood.mean()
         yield made.scenes, 100 * made.expected_false_alarm_rate, 100 * rate, rate <= made.false_alarm_range[1]
+
+
+def compression(model, data, inside, folder):
+    """What a calibration on the pictures themselves makes of a stream of fresh ones."""
+    random, chosen = np.random.default_rng(0), (data[:400], inside[:400])
+    own, fresh = (exposed(each.repeat(3, axis=0), random) for each in chosen)
+    videos = write(folder / "own.mp4", own, 28), write(folder / "fresh.mp4", fresh, 28)
+    heading("Calibrated on", "Fresh frames flagged, %", "The same through H.264 at CRF 28")
+    for name, given in (("The frames", own[::3]), ("Their H.264 video", videos[0])):
+        edgeood.export(model, given, folder / "out", unseen=True, cache=False, runtime="cpu", **IMAGENET)
+        detector = edgeood.load(folder / "out", "cpu")
+        row(name, *(100 * detector(each).is_ood.mean() for each in (fresh, videos[1])))
 
 
 def main():
@@ -82,6 +94,8 @@ def main():
                 [round(each[0]), *each[1:3], f"{round(each[3] * given.trials)} of {given.trials}"] for each in means
             ]
             row(name, *cells[0], *cells[1])
+        print()
+        compression(given.model, data, inside, Path(scratch))
 
 
 if __name__ == "__main__":

@@ -1,8 +1,10 @@
 import io
 import json
 import queue
+import re
 import signal
 import socket
+import struct
 import subprocess
 import sys
 import threading
@@ -14,7 +16,7 @@ import numpy as np
 import pytest
 from networks import pictures, strangers
 from PIL import Image
-from videos import decoded, write_video
+from videos import decoded, fading, write_video
 
 import edgeood
 from edgeood.data import live
@@ -162,6 +164,32 @@ def test_a_stream_that_stalls_is_lost_and_taken_up_again():
         stalled.set()
         assert next(each for each in arrivals if isinstance(each, live.Lost)).reason == "no frame for 4 s"
         assert next(arrivals).number > first.number
+
+
+def serve_rtsp(listener, units):
+    """H.264 over the connection itself, one unit a packet, round and round."""
+    session = "v=0\r\ns=-\r\nt=0 0\r\nm=video 0 RTP/AVP 96\r\na=rtpmap:96 H264/90000\r\na=control:video\r\n"
+    with suppress(OSError), listener.accept()[0] as client:
+        while request := client.recv(4096).decode():
+            body, order = session * request.startswith("DESCRIBE"), re.search(r"CSeq: \d+", request)[0]
+            fields = f"{order}\r\nSession: 1\r\nTransport: RTP/AVP/TCP;unicast;interleaved=0-1"
+            client.sendall(f"RTSP/1.0 200 OK\r\n{fields}\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
+            for number, unit in enumerate(cycle(units) if request.startswith("PLAY") else ()):
+                client.sendall(
+                    struct.pack(">cBHBBHII", b"$", 0, 12 + len(unit), 128, 96, number, 3600 * number, 1) + unit
+                )
+                time.sleep(0.01)
+
+
+def test_an_rtsp_stream_that_is_joined_between_key_frames_is_followed(tmp_path):
+    path = write_video(tmp_path / "a.h264", fading(3, 10), "libx264", options={"g": "10", "tune": "zerolatency"})
+    units = [each.rstrip(b"\0") for each in path.read_bytes().split(b"\0\0\1")[1:]]
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=serve_rtsp, args=(listener, units[7:] + units[:7]), daemon=True).start()
+        source = live.live_source(f"rtsp://127.0.0.1:{listener.getsockname()[1]}/live")
+        with closing(live.follow(source, 1, 100)) as frames:
+            seen = np.array(next(frames).picture)
+    assert np.abs(decoded(path).astype(int) - seen).mean(axis=(1, 2, 3)).min() < 4
 
 
 def test_a_slow_reader_gets_the_newest_frame(monkeypatch):

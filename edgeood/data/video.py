@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
     from edgeood.data.decoding import Fault, VideoFile
 
+# swscale's BILINEAR, FULL_CHR_H_INT and ACCURATE_RND, which PyAV 17 has no names for. Its default darkens by a level.
+_EXACT = 0x2 | 0x2000 | 0x40000
 _WORTH_A_SEEK = 100  # frames; a seek decodes again from the key frame before
 _MOST_REORDERED = 1.0  # seconds; a clock that goes back further has started again
 
@@ -54,11 +56,7 @@ def read_frames(path: str, every: int, *, pictures: bool) -> Iterator[Frame]:
 
 def upright(decoded: "VideoFrame") -> Image.Image:
     """In RGB by its own colour matrix and range, and turned and mirrored as a player would."""
-    from av.video.reformatter import Interpolation
-
-    # The default's shortcuts darken by a level or two, and differ between CPUs.
-    exact = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
-    pixels = decoded.to_ndarray(format="rgb24", interpolation=exact, threads=1)
+    pixels = decoded.to_ndarray(format="rgb24", interpolation=_EXACT, threads=1)
     return Image.fromarray(_as_displayed(pixels, decoded))
 
 
