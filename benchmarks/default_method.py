@@ -57,9 +57,9 @@ def measure(method, anatomy, sets):
     """The miss rate, and the false-alarm rate at a threshold set for 5% as with --unseen."""
     fit, *tests = sets
     score = scores.METHODS[method](anatomy)
-    statistics, held_out = cross_fit(score, fit, np.arange(len(fit)), 0.05)
-    inside, *outside = map(StoredScore(score, statistics).of_rows, tests)
-    return 100 - figures(inside, outside)[1], 100 * np.mean(inside > threshold_for(held_out, 0.05).value)
+    fitted = cross_fit(score, fit, np.arange(len(fit)), 0.05)
+    inside, *outside = map(StoredScore(score, fitted.statistics).of_rows, tests)
+    return 100 - figures(inside, outside)[1], 100 * np.mean(inside > threshold_for(fitted.held_out, 0.05).value)
 
 
 def main():

@@ -2,8 +2,7 @@
 
 The network scores a pool of frames once. A stream is a path through the pool, and the threshold sets the share of it
 that is flagged. False alarms are counted at the worst case: a real rate at the very top of the calibrated range.
-"Each frame" is the same alarm with every frame taken for a scene. Only streams marked * were run before its
-constants were settled. The belt is empty for most frames, so its flagged share is a quarter of the others'.
+"Each frame" is the same alarm with every frame taken for a scene. The constants were chosen on the streams marked *.
 """
 
 import logging

@@ -4,7 +4,7 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from edgeood.api import bench, build, calibrate, compare, deepstream, evaluate, export, inspect, triton
+from edgeood.api import bench, build, calibrate, compare, deepstream, evaluate, explain, export, inspect, triton, update
 from edgeood.errors import EdgeoodError
 from edgeood.names import VERSION
 
@@ -31,10 +31,12 @@ __all__ = [
     "compare",
     "deepstream",
     "evaluate",
+    "explain",
     "export",
     "inspect",
     "load",
     "triton",
+    "update",
 ]
 _HOMES = {
     "load": "runtime.detector",

@@ -14,9 +14,11 @@ from edgeood.results import (
     CompareResult,
     DeepStreamResult,
     EvaluateResult,
+    ExplainResult,
     ExportResult,
     ModelInfo,
     TritonResult,
+    UpdateResult,
 )
 
 if TYPE_CHECKING:
@@ -36,6 +38,7 @@ def export(
     out: StrPath = "out",
     *,
     calibration: StrPath | None = None,
+    reject: Any = None,
     outputs: Sequence[str] = (),
     engine: bool = False,
     every: int = 1,
@@ -73,6 +76,7 @@ def export(
         data: The images that the model is meant for: folders, files, videos, arrays, (images, labels), or a loader.
         out: The folder to write.
         calibration: A file from `calibrate`, instead of `data`.
+        reject: Examples of what must be flagged, in any form that `data` takes.
         outputs: More outputs of the graph: `p_value`, `trajectory`, `reason`, `heatmap`.
         engine: Also build a TensorRT engine.
         every: Take one in so many of a video's frames.
@@ -101,13 +105,13 @@ def export(
         cache: Keep features on disk for later runs.
         **method_options: The method's own, such as `knn_k` or `gram_reduce`. `edgeood export --help` lists them.
     """
-    request = _request(locals(), "model", "data", "out", "calibration", "outputs", "engine", "every", "boxes")
+    request = _request(locals(), "model", "data", "out", "calibration", "reject", "outputs", "engine", "every", "boxes")
     from edgeood.pipelines.export import export
 
-    if data is None and (every != 1 or boxes):
+    if data is None and reject is None and (every != 1 or boxes):
         raise EdgeoodError("--every and --boxes say how to read --data. Give that, or leave them out.")
-    data = None if data is None else _sampled(data, every, boxes, labels)
-    return export(model, data, out, request, calibration=calibration, outputs=outputs, engine=engine)
+    data, reject = (None if each is None else _sampled(each, every, boxes, labels) for each in (data, reject))
+    return export(model, data, out, request, calibration=calibration, outputs=outputs, engine=engine, reject=reject)
 
 
 def calibrate(
@@ -115,6 +119,7 @@ def calibrate(
     data: Any,
     out: StrPath,
     *,
+    reject: Any = None,
     every: int = 1,
     boxes: bool = False,
     input: InputType = "float32",
@@ -145,10 +150,58 @@ def calibrate(
 
     The options are those of `export`.
     """
-    request = _request(locals(), "model", "data", "out", "every", "boxes")
+    request = _request(locals(), "model", "data", "out", "reject", "every", "boxes")
     from edgeood.pipelines.calibrate import calibrate
 
-    return calibrate(model, _sampled(data, every, boxes, labels), out, request)
+    reject = None if reject is None else _sampled(reject, every, boxes)
+    return calibrate(model, _sampled(data, every, boxes, labels), out, request, reject=reject)
+
+
+def update(
+    bundle: StrPath,
+    out: StrPath | None = None,
+    *,
+    data: Any = None,
+    reject: Any = None,
+    false_alarm_rate: float | None = None,
+    threshold: float | None = None,
+    outputs: Sequence[str] = (),
+    keep_strangers: bool = False,
+    every: int = 1,
+    boxes: bool = False,
+    runtime: RuntimeName = "auto",
+    gpu: int | None = None,
+) -> UpdateResult:
+    """Change an exported detector. It needs neither the model nor the earlier images.
+
+    Args:
+        bundle: The folder that `export` or `update` wrote.
+        out: Another folder to write, instead of changing that one.
+        data: Normal images from one site. About 30 are enough.
+        reject: Examples of what must be flagged.
+        false_alarm_rate: The share of fresh normal images to flag.
+        threshold: The score above which to flag, instead of a rate. Later updates keep it.
+        outputs: Outputs to add to those that the graph has.
+        keep_strangers: Do not set aside images of `data` that are unlike the rest of it.
+        every: Take one in so many of a video's frames.
+        boxes: Take the boxes of each image's YOLO label file. A `reject` that has none is taken whole.
+        runtime: Where the network runs on the new images.
+        gpu: A GPU's number.
+    """
+    from edgeood.pipelines.update import Changes, update
+    from edgeood.runtime.backends import RuntimeChoice
+
+    data, reject = (None if each is None else _sampled(each, every, boxes) for each in (data, reject))
+    rate = None if false_alarm_rate is None else float(false_alarm_rate)
+    changes = Changes(data, reject, rate, threshold, tuple(outputs), keep_strangers)
+    return update(bundle, out, changes, RuntimeChoice(runtime, gpu))
+
+
+def explain(bundle: StrPath, images: Any, out: StrPath, *, every: int = 1, boxes: bool = False) -> ExplainResult:
+    """Write the HTML page `out`: each image with its heatmap, its reason and the parts of its score."""
+    from edgeood.pipelines.explain import explain
+
+    return explain(bundle, _sampled(images, every, boxes), out)
 
 
 def compare(

@@ -38,6 +38,11 @@ class DetectorSummary(Record):
     scenes: int | None
     set_aside_images: int
     self_test: dict[str, float]  # the share of each fault that is caught
+    threshold_is_fixed: bool
+    further_sites: tuple[dict[str, Any], ...]  # each one's scenes, expected_false_alarm_rate and false_alarm_range
+    rejected_examples: int
+    rejects_caught: float | None  # the share of those examples that a fit without them flags
+    updates: tuple[dict[str, Any], ...]  # each one's time, normal_images, rejected_examples, rate and threshold
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +83,33 @@ class CalibrateResult(DetectorSummary):
 @dataclass(frozen=True, eq=False)
 class ExportResult(CalibrateResult):
     engine: EngineSummary | None
+
+
+@dataclass(frozen=True, eq=False)
+class GivenImages(Record):
+    """The shares are of the very images that the update was fitted on."""
+
+    images: int
+    flagged_before: float
+    flagged_after: float
+
+
+@dataclass(frozen=True, eq=False)
+class UpdateResult(DetectorSummary):
+    before: DetectorSummary
+    normal: GivenImages | None
+    rejected: GivenImages | None
+    set_aside: list[str]
+    engine: EngineSummary | EngineProblem | None
+    files: list[str]
+
+
+@dataclass(frozen=True, eq=False)
+class ExplainResult(Record):
+    images: int
+    flagged: int
+    shown: int  # those with the highest scores
+    file: str
 
 
 @dataclass(frozen=True, eq=False)

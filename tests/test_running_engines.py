@@ -54,6 +54,17 @@ def test_an_engine_takes_changing_batch_sizes_from_several_threads(export, cnn):
                 np.testing.assert_allclose(found.p_value, expected.p_value, atol=0.02)
 
 
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_an_updated_engine_gives_the_graphs_reasons_and_maps(export, cnn, precision):
+    out = export(cnn, pictures(200)[0], engine=True, precision=precision, outputs=["reason", "heatmap"], **HALF)
+    site, examples = pictures(30, seed=1)[0] // 2, pictures(20, seed=3)[0]
+    assert edgeood.update(out, data=site, reject=examples).engine.difference.same_verdicts == 1
+    frames = np.concatenate([pictures(40, seed=5)[0], site, examples, networks.strangers(10), site // 20])
+    found, expected = (edgeood.load(out, runtime)(frames) for runtime in ("tensorrt", "cpu"))
+    assert np.mean([ours == theirs for ours, theirs in zip(found.reason, expected.reason, strict=True)]) >= 0.97
+    np.testing.assert_allclose(found.heatmap, expected.heatmap, atol=0.1, rtol=0.05)
+
+
 def test_the_calling_thread_keeps_its_context(export, cnn):
     def use_and_drop():
         before = int(cuda.call("cuCtxGetCurrent"))

@@ -33,7 +33,8 @@ class Case:
             [faults.apply(each, draw(test, IMAGES_A_FAULT, seed), seed) for seed, each in enumerate(faults.FAULTS)]
         )
         request = Request.of(mean=MEAN, std=STD, runtime="cpu")
-        self.network = open_network(folder / "network.onnx", open_data(test), Recipe(), request)
+        self.model = folder / "network.onnx"
+        self.network = open_network(self.model, open_data(test), Recipe(), request)
         anatomy = self.network.anatomy
         self.scores = {name: METHODS[name](anatomy) for name in methods if anatomy.head or not METHODS[name].needs_head}
         self.extractor = self.network.extractor(list(self.scores.values()), request)

@@ -28,7 +28,7 @@ def measures_of(case):
     fit_combination = score.fit_combination
     score.fit_combination = lambda measures: seen.append(measures) or fit_combination(measures)
     with case.selected(case.labelled("unseen")) as selection:
-        statistics, _ = selection.fit(score, selection.labelled_for(score)[0])
+        statistics = selection.fit(score, selection.labelled_for(score)[0]).statistics
     graph = StoredGraph(lambda op: score.emit(op, statistics))
     for part in ("test", *SETS):
         with case.rows(part) as rows:

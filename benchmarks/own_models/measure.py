@@ -26,9 +26,9 @@ def measure(case):
                 found = {}
                 for method in methods:
                     score = case.scores[method]
-                    statistics, held_out = selection.fit(score, selection.labelled_for(score)[0])
-                    stored = StoredScore(score, statistics)
-                    threshold = threshold_for(held_out, selection.recipe.false_alarm_rate).value
+                    fit = selection.fit(score, selection.labelled_for(score)[0])
+                    stored = StoredScore(score, fit.statistics)
+                    threshold = threshold_for(fit.held_out, selection.recipe.false_alarm_rate).value
                     found[method] = threshold, {part: stored.of_rows(each) for part, each in rows.items()}
                 return found, selection
 

@@ -9,9 +9,10 @@ import onnx_ir as ir
 from edgeood import names
 from edgeood.calibration.artifact import Calibration, is_artifact
 from edgeood.checksums import check_seal, seal
+from edgeood.errors import EdgeoodError
 from edgeood.files import require_replaceable
 from edgeood.graph import io
-from edgeood.graph.builder import with_outputs
+from edgeood.graph.builder import name_of, with_outputs
 from edgeood.graph.head import read_head
 from edgeood.graph.inputs import take_pixels
 from edgeood.graph.probe import probe_inputs
@@ -44,11 +45,30 @@ class Bundle:
         """None if the file beside the graph is missing, or belongs to another export."""
         path = self.folder / names.CALIBRATION_FILE
         found = Calibration.load(path) if path.is_file() else None
-        return found if found and found.description.threshold == self.description.threshold else None
+        mine = self.description.threshold, self.description.updates
+        return found if found and (found.description.threshold, found.description.updates) == mine else None
+
+    def require_calibration(self) -> Calibration:
+        if self.calibration is None:
+            raise EdgeoodError(
+                f"{self.folder / names.CALIBRATION_FILE} is missing, or belongs to another graph.\n"
+                "Copy the whole folder that `edgeood export` or `edgeood update` wrote."
+            )
+        return self.calibration
+
+    @property
+    def optional_outputs(self) -> list[str]:
+        """Of edgeood's. The network may have a heatmap of its own."""
+        found = {name_of(value): value.producer() for value in self.graph.graph.outputs}
+        return [
+            name for name in names.OPTIONAL_OUTPUTS if (node := found.get(name)) and names.PREFIX in (node.name or "")
+        ]
 
     def network(self) -> ir.Model:
         """The bare network: the graph without its taps and score."""
-        return with_outputs(self.graph, lambda name: name == names.LOGITS or name not in names.OUTPUTS)
+        return with_outputs(
+            self.graph, lambda name: name not in (names.OOD_SCORE, names.IS_OOD, *self.optional_outputs)
+        )
 
     def score(self, calibration: Calibration) -> Score:
         """The calibration's score, for this bundle's network."""

@@ -16,8 +16,8 @@ from edgeood.results import EngineProblem, EngineSummary
 from edgeood.runtime import cuda
 from edgeood.runtime.base import require_tensorrt_form
 from edgeood.runtime.engine import EngineRuntime
-from edgeood.runtime.engine_builder import build_engine
-from edgeood.runtime.engine_record import EngineRecord
+from edgeood.runtime.engine_builder import build_engine, require_builder
+from edgeood.runtime.engine_record import EngineRecord, rebuild_advice
 from edgeood.runtime.ort import OrtRuntime
 from edgeood.runtime.tensorrt_library import tensorrt_version
 
@@ -78,6 +78,28 @@ def write_engine(
         hardware=hardware,
     ).save(scratch)
     return EngineSummary(version, name, opt_batch, max_batch, difference)
+
+
+def rebuild_engine(
+    old: Bundle, new: Bundle, scratch: Path, folder: Path, gpu: int | None
+) -> EngineSummary | EngineProblem | None:
+    """One like the old bundle's, if it has one and this is the kind of machine that built it."""
+    if not (old.folder / names.ENGINE_FILE).exists():
+        return None
+    options = ""
+    try:
+        record = EngineRecord.read(old.path)
+        options = f" --opt-batch {record.opt_batch} --max-batch {record.max_batch}"
+        gpu = gpu_to_build_on(gpu)
+        if record.gpu != (None if gpu is None else cuda.gpu_name(gpu)):
+            raise EdgeoodError(f"It was built on {record.gpu or 'no GPU'}.")
+        require_builder(gpu)
+    except EdgeoodError as reason:
+        why, advice = str(reason).splitlines()[0], rebuild_advice(folder / names.MODEL_FILE) + options
+        problem = f"The engine cannot be rebuilt here, and must be on the machine that serves it. {why}\n{advice}"
+        log.warning("%s", problem)
+        return EngineProblem(problem)
+    return write_engine(new, scratch, folder, gpu, opt_batch=record.opt_batch, max_batch=record.max_batch)
 
 
 def describe_engine(bundle: Bundle) -> EngineSummary | EngineProblem | None:

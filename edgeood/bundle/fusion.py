@@ -1,6 +1,7 @@
 """Appending the score, the verdict and the optional outputs to the network."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
 from math import isqrt, prod
 
 import numpy as np
@@ -9,55 +10,86 @@ from onnx_ir import Value
 
 from edgeood import names
 from edgeood.arrays import Array
+from edgeood.bundle.reasons import add_reason, best_sites_parts
 from edgeood.calibration.artifact import Calibration
 from edgeood.calibration.threshold import alarm_rank
 from edgeood.errors import EdgeoodError
 from edgeood.graph.builder import Builder, prune
 from edgeood.scores.base import Score, Statistics
 from edgeood.scores.features import ScoreBuilder
+from edgeood.scores.heatmap import Heatmap
+from edgeood.scores.whole import WholeScore, emit_whole
 
+PARTS = "score_parts"  # an output for `explain` alone
 _KNOTS = 2048  # held-out scores that a p-value is compared with, at most
+
+
+@dataclass(frozen=True)
+class Fused:
+    op: ScoreBuilder  # on a copy of the network, whose last two outputs are the score and the verdict
+    whole: WholeScore
+    score: Value
+    verdict: Value
 
 
 def fuse(network: ir.Model, score: Score, calibration: Calibration, outputs: Collection[str]) -> ir.Model:
     statistics, description = calibration.statistics, calibration.description
-    op = fuse_score(network, score, statistics, description.threshold)
+    fused = fuse_score(network, score, statistics, description.threshold)
+    op = fused.op
+    if taken := [name for name in outputs if name in op.tensors]:
+        raise EdgeoodError(
+            f"The network has a tensor named {taken[0]} itself. Rename it, or leave that out of --outputs."
+        )
     others = list(op.model.graph.outputs)[1:-2]  # the network's own, which go last
-    value = op.model.graph.outputs[-2]
     for each in others:
         op.model.graph.outputs.remove(each)
     if names.P_VALUE in outputs:
-        op.output(names.P_VALUE, _p_value(op, value, calibration.held_out, description.false_alarm_rate), 1)
+        op.output(names.P_VALUE, _p_value(op, fused.score, calibration.held_out, description.false_alarm_rate), 1)
     if names.TRAJECTORY in outputs:
         op.output(names.TRAJECTORY, score.trajectory(op, statistics), len(score.layers))
+    if names.HEATMAP in outputs:
+        heatmap = _require_heatmap(score, calibration)
+        op.output(names.HEATMAP, heatmap.emit(op, calibration.heatmap), heatmap.shape)
+    if PARTS in outputs:
+        op.output(PARTS, op.Identity(best_sites_parts(op, fused.whole)), len(fused.whole.parts))
+    if names.REASON not in op.tensors:
+        add_reason(op, fused.whole, fused.score, fused.verdict, is_output=names.REASON in outputs)
     op.model.graph.outputs.extend(others)
     return prune(op.model)
 
 
-def fuse_score(network: ir.Model, score: Score, statistics: Statistics, threshold: float) -> ScoreBuilder:
-    """A builder on a copy of the network, whose last two outputs are the score and the verdict."""
+def fuse_score(network: ir.Model, score: Score, statistics: Statistics, threshold: float) -> Fused:
     op = ScoreBuilder(network.clone())
-    value = op.output(names.OOD_SCORE, _fail_closed(op, score.emit(op, statistics), score, statistics), 1)
-    op.output(names.IS_OOD, op.Greater(value, threshold), 1, ir.DataType.BOOL)
-    return op
+    whole = emit_whole(op, score, statistics)
+    value = op.output(names.OOD_SCORE, _fail_closed(op, whole, score.measure_count), 1)
+    return Fused(op, whole, value, op.output(names.IS_OOD, op.Greater(value, threshold), 1, ir.DataType.BOOL))
 
 
 def require_outputs(score: Score, method: str, outputs: Collection[str]) -> None:
     if names.TRAJECTORY in outputs and not score.layers:
         raise EdgeoodError(f"{method} looks at one layer, so it has no trajectory. Leave that out of --outputs.")
+    if names.HEATMAP in outputs:
+        Heatmap(score.anatomy)  # which says why, if the network cannot have one
 
 
-def _fail_closed(op: ScoreBuilder, measures: Value, score: Score, statistics: Statistics) -> Value:
+def _require_heatmap(score: Score, calibration: Calibration) -> Heatmap:
+    if not calibration.heatmap:
+        raise EdgeoodError("This calibration has no heatmap. For one, export the model again with --data.")
+    return Heatmap(score.anatomy)
+
+
+def _fail_closed(op: ScoreBuilder, whole: WholeScore, measure_count: int) -> Value:
     """The score, or the worst one if the input or a measure is not finite.
 
     A comparison does it, since every one with NaN is false. TensorRT 8.5 has no IsInf, and later ones fold x - x to 0.
     """
-    value = score.combine(op, measures, statistics)
+    width = whole.sites * measure_count
+    measures = whole.measures if whole.sites == 1 else op.Reshape(whole.measures, [-1, width])
     # TensorRT's Min, Max and Clip, and any choice of a class, can drop a NaN. So all that the score read is watched.
-    widths = {measures: score.measure_count, value: 1} | op.read | _input_means(op)
+    widths = {measures: width, whole.value: 1} | op.read | _input_means(op)
     count = sum(widths.values())
     size = op.MatMul(op.Abs(op.join(list(widths))), _averaging(count))
-    return op.Where(op.Less(size, names.WORST_SCORE / count), value, names.WORST_SCORE)
+    return op.Where(op.Less(size, names.WORST_SCORE / count), whole.value, names.WORST_SCORE)
 
 
 def _input_means(op: Builder) -> dict[Value, int]:

@@ -24,7 +24,8 @@ def estimate_overheads(network: DeployedNetwork, fitted: Mapping[str, tuple[Scor
     for index, (method, (score, statistics)) in enumerate(fitted.items()):
         if index % _METHODS_A_BASELINE == 0:
             forward = partial(Cpu().open_graph(network.model, 1).run, image)
-        fused = partial(Cpu().open_graph(prune(fuse_score(network.model, score, statistics, 0.0).model), 1).run, image)
+        graph = prune(fuse_score(network.model, score, statistics, 0.0).op.model)
+        fused = partial(Cpu().open_graph(graph, 1).run, image)
         times = interleave({"forward": forward, "fused": fused}, _SECONDS, fewest=_FEWEST_ROUNDS)
         overheads[method] = max(ratio(times["fused"], times["forward"]).median, 1.0)
     return overheads

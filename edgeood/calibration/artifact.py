@@ -11,15 +11,13 @@ import numpy as np
 from edgeood.arrays import Array
 from edgeood.calibration.layout import pixel_layout
 from edgeood.calibration.migration import from_version_1
+from edgeood.calibration.samples import Samples
 from edgeood.calibration.score_probe import ScoreProbe
-from edgeood.calibration.self_test import require_gross_faults_caught, shares_caught
-from edgeood.calibration.threshold import threshold_for
 from edgeood.errors import EdgeoodError, explained
 from edgeood.graph.anatomy import Anatomy
 from edgeood.graph.head import Head
 from edgeood.graph.taps import Tap
 from edgeood.precision.conversion import Plan
-from edgeood.progress import log
 from edgeood.recipe import Recipe
 from edgeood.records import RecordReader
 from edgeood.runtime.description import Description
@@ -27,7 +25,7 @@ from edgeood.scores.base import Score, Statistics
 
 FORMAT = "edgeood-calibration"
 VERSION = 2
-_STATISTIC, _FAULT = "statistics/", "self-test/"
+_STATISTIC, _SAMPLE, _HEATMAP = "statistics/", "samples/", "heatmap/"
 _CURE = "Copy it again, or make a new one with `edgeood calibrate`."
 
 
@@ -51,9 +49,12 @@ class Calibration(Header):
     signature: Array  # the pooled taps for a fixed input, which tell apart networks that share their weights
     statistics: Statistics
     held_out: Array  # scores, from the largest down
-    digests: Array  # of the calibration images
-    probe: ScoreProbe | None  # version 1 has none
-    fault_scores: dict[str, Array]  # of the self-test's images, by fault
+    digests: Array  # of the normal images
+    # Version 1 has none of these.
+    rejected_digests: Array
+    probe: ScoreProbe | None
+    samples: Samples | None
+    heatmap: Statistics  # empty if the network cannot have one
 
     def make_score(self, head: Head | None, whose: object) -> Score:
         """The score as it was calibrated, for a network with this head. `whose` names the file in a message."""
@@ -64,33 +65,14 @@ class Calibration(Header):
             self.probe.check(score, self.statistics, self.held_out, whose)
         return score
 
-    def at_rate(self, rate: float) -> "Calibration":
-        """With its threshold set for this rate, if that passes the self-test."""
-        threshold = threshold_for(self.held_out, rate)
-        caught = shares_caught(self.fault_scores, threshold.value)
-        require_gross_faults_caught(caught, self.recipe.method)
-        if threshold.expected_rate > rate * (1 + 1e-9):
-            log.warning(
-                "The images show only %d different scenes, too few for a false-alarm rate of %g%%. Expect %.1f%%.",
-                len(self.held_out),
-                100 * rate,
-                100 * threshold.expected_rate,
-            )
-        description = replace(
-            self.description,
-            false_alarm_rate=rate,
-            expected_false_alarm_rate=threshold.expected_rate,
-            false_alarm_range=threshold.rate_range,
-            threshold=threshold.value,
-            self_test=caught,
-        )
-        return replace(self, recipe=replace(self.recipe, false_alarm_rate=rate), description=description)
-
     def save(self, path: Path) -> None:
         header = asdict(Header(**{name: getattr(self, name) for name in Header.__dataclass_fields__}))
         text = json.dumps({"format": FORMAT, "version": VERSION, **header})
         arrays: dict[str, Any] = {f"{_STATISTIC}{name}": value for name, value in self.statistics.items()}
-        arrays |= {f"{_FAULT}{name}": value for name, value in self.fault_scores.items()}
+        arrays |= {f"{_HEATMAP}{name}": value for name, value in self.heatmap.items()}
+        if self.samples is not None:
+            arrays |= {f"{_SAMPLE}{name}": value for name, value in self.samples.to_arrays().items()}
+        arrays["rejected_digests"] = self.rejected_digests
         arrays |= {"signature": self.signature, "held_out": self.held_out, "digests": self.digests}
         if self.probe is not None:
             arrays |= {"probe/features": self.probe.features, "probe/scores": self.probe.scores}
@@ -105,14 +87,17 @@ class Calibration(Header):
             fields = from_version_1(record.fields) if record.version == 1 else record.fields
             signature, held_out, digests = (arrays[name] for name in ("signature", "held_out", "digests"))
             probe = ScoreProbe(arrays["probe/features"], arrays["probe/scores"]) if "probe/scores" in arrays else None
+            samples = Samples.from_arrays(sampled) if (sampled := _under(_SAMPLE, arrays)) else None
         return cls(
             **vars(record.convert(fields, Header)),
             signature=signature,
             statistics=_under(_STATISTIC, arrays),
             held_out=held_out,
             digests=digests,
+            rejected_digests=arrays.get("rejected_digests", digests[:0]),
             probe=probe,
-            fault_scores=_under(_FAULT, arrays),
+            samples=samples,
+            heatmap=_under(_HEATMAP, arrays),
         )
 
 

@@ -4,20 +4,24 @@ from typing import Any
 
 import numpy as np
 
+from edgeood.arrays import spread
 from edgeood.calibration.artifact import Calibration
 from edgeood.calibration.deployed import DeployedNetwork, signature
-from edgeood.calibration.score_probe import ScoreProbe
-from edgeood.calibration.selection import select
-from edgeood.calibration.threshold import require_enough
+from edgeood.calibration.heatmap_fit import HEATMAP_IMAGES, fit_heatmap
+from edgeood.calibration.samples import Sample, Samples, Site, kept_features, room_for
+from edgeood.calibration.selection import Selection, select
+from edgeood.calibration.settling import settle
+from edgeood.calibration.threshold import Fit, one_a_scene, require_enough
 from edgeood.data.datasets import Dataset
 from edgeood.data.opening import open_data
+from edgeood.errors import NotApplicableError
 from edgeood.precision.engine_form import integer_target
 from edgeood.progress import log
 from edgeood.recipe import Recipe
 from edgeood.request import Request
 from edgeood.runtime.description import Description
-from edgeood.scores.base import Score
-from edgeood.scores.stored import StoredScore
+from edgeood.scores.base import Score, Statistics
+from edgeood.scores.heatmap import Heatmap
 
 
 def open_calibration_data(data: Any, recipe: Recipe) -> Dataset:
@@ -39,10 +43,9 @@ def fit_calibration(
         extractor.unload()
         rows, kind = selection.labelled_for(score)
         log.info("Fitting %s. Labels: %s", recipe.method, kind)
-        statistics, held_out = selection.fit(score, rows)
-        stored = StoredScore(score, statistics)
-        probe = ScoreProbe.make(stored, rows)
-        fault_scores = {fault: stored.of_rows(each) for fault, each in selection.faulty.items()}
+        fit = selection.fit(score, rows)
+        samples = _keep_samples(selection, score, fit)
+        heatmap = _fit_heatmap(selection)
     description = Description(
         model=source.name,
         method=recipe.method,
@@ -58,7 +61,7 @@ def fit_calibration(
         labels=kind,
         classes_without_images=tuple(np.setdiff1d(np.arange(anatomy.classes), rows.labels).tolist()),
         false_alarm_rate=rate,
-        expected_false_alarm_rate=rate,  # `at_rate` settles these two
+        expected_false_alarm_rate=rate,  # `settle` settles these two
         threshold=0.0,
         input_range=network.input_range,
         scenes=len(np.unique(selection.scenes)),
@@ -75,10 +78,31 @@ def fit_calibration(
         plan=network.plan,
         has_frames=data.has_frames(source.input),
         signature=signature(source, anatomy),
-        statistics=statistics,
-        held_out=held_out,
+        statistics=fit.statistics,
+        held_out=fit.held_out,
         digests=np.unique(selection.records["digest"]),
-        probe=probe,
-        fault_scores=fault_scores,
+        rejected_digests=np.zeros(0, np.int64),
+        probe=None,
+        samples=samples,
+        heatmap=heatmap,
     )
-    return calibration.at_rate(rate), extractor.runtime, selection.set_aside
+    return settle(calibration, score), extractor.runtime, selection.set_aside
+
+
+def _fit_heatmap(selection: Selection) -> Statistics:
+    """Always, so that `explain` has a map for any bundle."""
+    network, data, rows = selection.network, selection.data, selection.rows.indices
+    is_at_hand = data.can_recall(rows)
+    rows = rows[is_at_hand][one_a_scene(selection.scenes[is_at_hand])]
+    inputs = data.recall(network.source.input, rows[spread(len(rows), HEATMAP_IMAGES)])
+    try:
+        return fit_heatmap(Heatmap(network.anatomy), network.model, inputs)
+    except NotApplicableError:
+        return {}
+
+
+def _keep_samples(selection: Selection, score: Score, fit: Fit) -> Samples:
+    features = kept_features(score, fit.statistics)
+    chosen = np.argsort(fit.places)[spread(len(fit.places), room_for(features))]
+    faults = {name: Sample.of(each, features) for name, each in selection.faulty.items()}
+    return Samples((Site(Sample.of(selection.rows[fit.places[chosen]], features), faults),), fit.parts[chosen])

@@ -6,6 +6,7 @@ from typing import Any
 
 from edgeood.calibration.artifact import Calibration
 from edgeood.calibration.deployed import DeployedNetwork, signature
+from edgeood.calibration.settling import settle
 from edgeood.calibration.threshold import require_enough
 from edgeood.errors import EdgeoodError, some_of
 from edgeood.graph.anatomy import find_anatomy
@@ -14,10 +15,11 @@ from edgeood.precision.conversion import convert
 from edgeood.progress import log
 from edgeood.recipe import Recipe
 from edgeood.request import Request
+from edgeood.scores.base import Score
 from edgeood.sources.source import Source, load_source
 
 
-def reuse_calibration(model: Any, path: Path, request: Request) -> tuple[DeployedNetwork, Calibration]:
+def reuse_calibration(model: Any, path: Path, request: Request) -> tuple[DeployedNetwork, Score, Calibration]:
     saved = Calibration.load(path)
     described = saved.description
     asked = saved.recipe.with_options(request.recipe)
@@ -47,9 +49,11 @@ def reuse_calibration(model: Any, path: Path, request: Request) -> tuple[Deploye
     network = DeployedNetwork(
         source, anatomy, saved.plan, convert(source.network.model, saved.plan), described.input_range
     )
+    score = calibration.make_score(anatomy.head, path)
     if asked.false_alarm_rate != described.false_alarm_rate:
         require_enough(len(saved.held_out), asked.false_alarm_rate)
-    return network, calibration.at_rate(asked.false_alarm_rate)
+        calibration = settle(calibration, score, rate=asked.false_alarm_rate)
+    return network, score, calibration
 
 
 def _require_same(path: Path, saved: Calibration, asked: Recipe) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from edgeood.arrays import Array
 
-# Squared distances, as shares of the mean between unrelated frames. benchmarks/video.py measures the outcome.
+# Squared distances, as shares of the mean between unrelated frames. They were chosen with benchmarks/video.py.
 _MOVED = 0.6
 # A clip of one still object varies by its noise alone, and the other data shows how little that is.
 _LEAST_VARIETY = 0.25  # of the whole data's

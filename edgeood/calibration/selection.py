@@ -14,13 +14,15 @@ from edgeood.calibration.labels import choose_labels, foreign_folders, labels_if
 from edgeood.calibration.memorisation import Warped
 from edgeood.calibration.scenes import require_scenes, scenes_of
 from edgeood.calibration.strangers import find_strangers
-from edgeood.calibration.threshold import cross_fit, images_needed, require_enough
+from edgeood.calibration.threshold import Fit, cross_fit, images_needed, one_a_scene, require_enough
+from edgeood.data.classes import Classes
 from edgeood.data.datasets import Dataset
-from edgeood.errors import some_of
+from edgeood.errors import EdgeoodError, some_of
+from edgeood.graph.anatomy import Anatomy
 from edgeood.graph.pixels import PixelLayout
 from edgeood.progress import log
 from edgeood.recipe import Recipe
-from edgeood.scores.base import Score, Statistics
+from edgeood.scores.base import Score
 from edgeood.scores.features import pooled
 from edgeood.scores.rows import Rows
 
@@ -56,8 +58,7 @@ class Selection:
         labels, kind = choose_labels(self.data, self.records, self.network.source.classes, wanted)
         return replace(self.rows, labels=labels), kind
 
-    def fit(self, score: Score, rows: Rows) -> tuple[Statistics, Array]:
-        """The statistics, and held-out scores from the largest down."""
+    def fit(self, score: Score, rows: Rows) -> Fit:
         return cross_fit(score, rows, self.scenes, self.recipe.false_alarm_rate, self.is_unseen, self.warped)
 
 
@@ -66,18 +67,22 @@ def select(network: DeployedNetwork, extractor: Extractor, data: Dataset, recipe
     with ExitStack() as stack:
         extracted = stack.enter_context(extractor.extract(data))
         require_enough(len(extracted.usable), recipe.false_alarm_rate, "usable")
-        kept, scenes = _keep(network, extracted, data, recipe)
+        digests, classes = extracted.records["digest"], network.source.classes
+        require_enough(len(np.unique(digests[extracted.usable])), recipe.false_alarm_rate, "different")
+        kept, scenes = keep_belonging(
+            network.anatomy, classes, extracted, extracted.usable, data, keep_strangers=recipe.keep_strangers
+        )
         records = extracted.records[kept]
         rows = Rows(extracted.store, kept, records["predicted"], len(kept))
         is_unseen = _unseen(data, kept, scenes, recipe)
         warped, faulty = None, {}
         if (layout := network.anatomy.pixels) is not None:
             at_hand = np.flatnonzero(data.can_recall(kept))
-            at_hand = np.sort(at_hand[np.unique(scenes[at_hand], return_index=True)[1]])  # one image a scene
+            at_hand = at_hand[one_a_scene(scenes[at_hand])]
             places = at_hand[spread(len(at_hand), WARPED_IMAGES if is_unseen is None else 0)]
             retaken, tested = (at_hand[spread(len(at_hand), count)] for count in (RETAKEN_IMAGES, SELF_TEST_IMAGES))
-            changes = {"warped": places, "retaken": retaken} | dict.fromkeys(FAULTS, tested)
-            altered = stack.enter_context(_altered(extractor, data, layout, kept, changes))
+            changes = {"warped": kept[places], "retaken": kept[retaken]} | dict.fromkeys(FAULTS, kept[tested])
+            altered = stack.enter_context(altered_rows(extractor, data, layout, changes))
             faulty = {name: altered[name] for name in FAULTS}
             rows = replace(rows, retakes=(rows[retaken], altered["retaken"]))
             if len(places):
@@ -89,29 +94,31 @@ def select(network: DeployedNetwork, extractor: Extractor, data: Dataset, recipe
 
 
 @contextmanager
-def _altered(
-    extractor: Extractor, data: Dataset, layout: PixelLayout, kept: Array, changes: dict[str, Array]
+def altered_rows(
+    extractor: Extractor, data: Dataset, layout: PixelLayout, changes: dict[str, Array]
 ) -> Iterator[dict[str, Rows]]:
-    """For each change, the features of those of the `kept` images that it is made to."""
-    items = [(change, row) for change, places in changes.items() for row in kept[places].tolist()]
+    """For each change, the features of those rows of the data with it."""
+    items = [(change, row) for change, rows in changes.items() for row in rows.tolist()]
     items.sort(key=lambda item: item[1])  # so that an image is decoded once
     with extractor.extract(Altered(data, layout, items), quietly=True) as extracted:
         rows = Rows(extracted.store, np.arange(len(items)), np.zeros(len(items), np.int64), len(items))
         yield {change: rows[np.array([each == change for each, _ in items], bool)] for change in changes}
 
 
-def _keep(network: DeployedNetwork, extracted: Extracted, data: Dataset, recipe: Recipe) -> tuple[Array, Array]:
-    """The rows that belong, and their scenes."""
-    kept, anatomy, rate = extracted.usable, network.anatomy, recipe.false_alarm_rate
-    if not recipe.keep_strangers:
-        kept = kept[~np.isin(extracted.records["group"][kept], foreign_folders(data, network.source.classes))]
+def keep_belonging(
+    anatomy: Anatomy, classes: Classes, extracted: Extracted, kept: Array, data: Dataset, *, keep_strangers: bool
+) -> tuple[Array, Array]:
+    """Those of the `kept` rows that belong, and their scenes."""
+    if not keep_strangers:
+        kept = kept[~np.isin(extracted.records["group"][kept], foreign_folders(data, classes))]
     records = extracted.records[kept]
-    require_enough(len(np.unique(records["digest"])), rate, "different")
+    if len(np.unique(records["digest"])) < 2:
+        raise EdgeoodError("Fewer than two different images are left. Add images, or give --keep-strangers.")
     rows = Rows(extracted.store, kept, records["predicted"], len(kept))
     scenes = scenes_of(rows, anatomy, data, kept, records)
     require_scenes(data, kept, scenes)
-    labels = labels_if_any(data, records["group"], network.source.classes)
-    if recipe.keep_strangers or not (is_stranger := find_strangers(anatomy, rows, scenes, labels)).any():
+    labels = labels_if_any(data, records["group"], classes)
+    if keep_strangers or not (is_stranger := find_strangers(anatomy, rows, scenes, labels)).any():
         return kept, scenes
     log.warning(
         "Setting aside %d of %d images, which are unlike the rest: %s\nIf they are normal, add more like them or give "

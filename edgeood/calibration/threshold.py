@@ -5,6 +5,7 @@ fresh one exceeds the m-th largest with probability m / (n + 1).
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,11 +15,10 @@ from scipy import special
 from edgeood.arrays import Array
 from edgeood.calibration.memorisation import Warped
 from edgeood.errors import EdgeoodError
-from edgeood.graph.builder import Builder
-from edgeood.graph.probe import Probe
+from edgeood.graph.probe import run_nodes
 from edgeood.names import WORST_SCORE
 from edgeood.scores.base import Score, Statistics
-from edgeood.scores.features import ScoreBuilder
+from edgeood.scores.parts import Part, largest_part
 from edgeood.scores.rows import Rows, StoredGraph
 from edgeood.scores.stored import worst_unless_finite
 
@@ -47,26 +47,39 @@ def alarm_rank(count: int, rate: float) -> int:
     return min(max(math.floor(rate * (count + 1) + 1e-9), 1), count)
 
 
+@dataclass(frozen=True)
+class Fit:
+    statistics: Statistics  # of all the rows
+    places: Array  # of the rows that were scored held out: one a scene, of the unseen ones
+    parts: Array
+    scores: Array
+
+    @property
+    def held_out(self) -> Array:
+        return largest_first(self.scores)
+
+
+def largest_first(scores: Array) -> Array:
+    return np.sort(scores)[::-1]
+
+
 def cross_fit(
     score: Score, rows: Rows, scenes: Array, rate: float, is_unseen: Array | None = None, warped: Warped | None = None
-) -> tuple[Statistics, Array]:
-    """The statistics of all the rows, and held-out scores from the largest down: one a scene, of the unseen ones."""
-    _, first, scene_of = np.unique(scenes, return_index=True, return_inverse=True)
-    one_each = np.sort(first)
-    folds = np.empty(len(rows), np.int8)
-    folds[one_each] = _assign_folds(rows.labels[one_each])
-    folds = folds[first[scene_of]]  # a near copy of an image must not stay behind when the image is held out
+) -> Fit:
+    one_each, folds = one_a_scene(scenes), assign_folds(rows.labels, scenes)
     one_each = one_each if is_unseen is None else one_each[is_unseen[one_each]]
     is_judged = np.zeros(len(rows), bool)
     is_judged[one_each[_representative(rows.labels[one_each], score.anatomy.classes, images_needed(rate))]] = True
 
+    places: list[Array] = []
     measures: list[Array] = []
     originals: list[Array] = []
     copies: list[Array] = []
     for fold in np.unique(folds[is_judged]):
         statistics = score.fit(rows[folds != fold])
         graph = StoredGraph(partial(score.emit, statistics=statistics))
-        measures += map(graph, rows[is_judged & (folds == fold)].blocks(score.block))
+        places.append(np.flatnonzero(is_judged & (folds == fold)))
+        measures += map(graph, rows[places[-1]].blocks(score.block))
         if warped is not None:
             is_here = folds[warped.places] == fold
             originals += map(graph, rows[warped.places[is_here]].blocks(score.block))
@@ -79,10 +92,12 @@ def cross_fit(
         held_out = warped.as_if_unseen(held_out, np.concatenate(originals), np.concatenate(copies), score.memorised)
     statistics = score.fit(rows) | score.fit_combination(held_out)
 
-    op = ScoreBuilder(Builder.empty().model)
-    op.output("score", score.combine(op, op.input("measures", held_out.shape[1:]), statistics), 1)
-    scores = worst_unless_finite(Probe(op.model)(held_out)["score"][:, 0])
-    return statistics, np.sort(scores)[::-1]
+    parts = run_nodes(lambda op, values: score.emit_parts(op, values, statistics), held_out)
+    return Fit(statistics, np.concatenate(places), parts, scores_from_parts(parts, score.parts))
+
+
+def scores_from_parts(values: Array, parts: Sequence[Part]) -> Array:
+    return worst_unless_finite(run_nodes(lambda op, each: largest_part(op, each, parts), values)[:, 0])
 
 
 @dataclass(frozen=True)
@@ -96,13 +111,30 @@ def threshold_for(held_out: Array, rate: float) -> Threshold:
     value = float(held_out[alarm_rank(len(held_out), rate) - 1])
     if value >= np.float32(WORST_SCORE):
         raise EdgeoodError("The scores of many calibration images overflow. Check the preprocessing and the weights.")
+    return threshold_at(held_out, value)
+
+
+def threshold_at(held_out: Array, value: float) -> Threshold:
     # The share of fresh scores above the m-th largest of n follows Beta(m, n + 1 - m).
-    rank, count = int(np.sum(held_out > value)) + 1, len(held_out)
+    rank, count = min(int(np.sum(held_out > value)) + 1, len(held_out)), len(held_out)
     low, high = special.betaincinv(rank, count + 1 - rank, [0.025, 0.975]).tolist()
     return Threshold(value, rank / (count + 1), (low, high))
 
 
-def _assign_folds(labels: Array) -> Array:
+def one_a_scene(scenes: Array) -> Array:
+    """The place of each scene's first image, in order."""
+    return np.sort(np.unique(scenes, return_index=True)[1])
+
+
+def assign_folds(labels: Array, scenes: Array) -> Array:
+    """A near copy of an image must not stay behind when the image is held out."""
+    _, first, scene_of = np.unique(scenes, return_index=True, return_inverse=True)
+    folds = np.empty(len(labels), np.int8)
+    folds[np.sort(first)] = _deal(labels[np.sort(first)])
+    return np.asarray(folds[first[scene_of]])
+
+
+def _deal(labels: Array) -> Array:
     """Spread each class evenly over the folds, in runs: neighbouring files are often frames of one scene."""
     order = np.argsort(labels, kind="stable")
     _, starts, counts = np.unique(labels[order], return_index=True, return_counts=True)

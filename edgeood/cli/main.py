@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import edgeood
-from edgeood.cli import cameras, parsing, printing, serving
+from edgeood.cli import cameras, explain, parsing, printing, serving, update
 from edgeood.cli.method_options import CommandWithMethodOptions
 from edgeood.cli.parsing import call, json_option, option
 from edgeood.cli.predict import Form, print_predictions
@@ -48,6 +48,7 @@ def demo(out: str | None, as_json: bool) -> None:
 @parsing.images_option("--data", metavar="DATA", help=_DATA_HELP)
 @option("-o", "--out", required=True, metavar="OUT", help="The folder to write.")
 @option("--calibration", metavar="FILE", help="A file from `edgeood calibrate`, instead of --data.")
+@parsing.reject_option
 @parsing.method_option
 @parsing.comma_list("--outputs", help="More outputs: p_value, trajectory, reason, heatmap.")
 @parsing.input_option
@@ -65,6 +66,7 @@ def export(model: str, data: Any, out: str, as_json: bool, **options: Any) -> No
 @click.argument("model")
 @parsing.images_option("--data", required=True, metavar="DATA", help=_DATA_HELP)
 @option("-o", "--out", required=True, metavar="FILE", help="The file to write.")
+@parsing.reject_option
 @parsing.method_option
 @parsing.input_option
 @parsing.model_options
@@ -168,6 +170,8 @@ def compare(model: str, data: Any, inside: Any, ood: tuple[str, ...], as_json: b
     printing.show(call(edgeood.compare, model, data, inside, list(ood), **options), as_json, printing.comparison)
 
 
+cli.add_command(update.update)
+cli.add_command(explain.explain)
 cli.add_command(cameras.watch)
 cli.add_command(cameras.record)
 cli.add_command(serving.triton)

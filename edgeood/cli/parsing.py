@@ -120,6 +120,7 @@ parts_options = _group(
 )
 report_option = option("--report", metavar="FILE", help="Also write an HTML page with charts and the worst mistakes.")
 inside_option = images_option("--in", "inside", required=True, metavar="DIR", help="Fresh in-distribution images.")
+reject_option = images_option("--reject", metavar="DIR", help="Examples of what must be flagged. It may be repeated.")
 ood_option = partial(
     option, "--ood", cls=SeveralPaths, multiple=True, metavar="DIR...", help="Out-of-distribution sets."
 )

@@ -49,6 +49,7 @@ def detector(result: DetectorSummary) -> list[str]:
     precision = result.precision + (f" for {result.target}" if result.target else "")
     if result.top1_agreement is not None:
         precision += f", top-1 agreement with float32 {result.top1_agreement:.1%}"
+    source = f", from {result.threshold_from}" if result.threshold_from else ""
     rows = {
         "Model": f"{result.model}, {precision}",
         "Input": _input(result.input),
@@ -58,8 +59,11 @@ def detector(result: DetectorSummary) -> list[str]:
         "Labels": result.labels,
         "Classes": f"{result.classes_covered} of {result.classes} covered"
         + (f"; no image of {some_of(missing, 3)}" if missing else ""),
-        "Threshold": f"{result.threshold:.5g}" + (f", from {result.threshold_from}" if result.threshold_from else ""),
+        "Threshold": f"{result.threshold:.5g}" + (", as given" if result.threshold_is_fixed else source),
         "False alarms": f"{result.expected_false_alarm_rate:.2%} expected" + _rate_range(result.false_alarm_range),
+        **{f"Site {number}": _site(each) for number, each in enumerate(result.further_sites, start=2)},
+        "Rejects": result.rejected_examples and _rejects(result),
+        **{f"Update {number}": _update(each) for number, each in enumerate(result.updates, start=1)},
         "Self-test": result.self_test
         and "caught " + ", ".join(f"{share:.0%} {fault}" for fault, share in result.self_test.items()),
         "Runtime": result.get("runtime"),
@@ -134,6 +138,25 @@ def _images(result: DetectorSummary) -> str:
     parts += [f"{result.skipped_images:,} skipped"] if result.skipped_images else []
     parts += [f"{result.set_aside_images:,} set aside"] if result.set_aside_images else []
     return ", and ".join(parts)
+
+
+def _site(site: Mapping[str, Any]) -> str:
+    expected = f"{site['scenes']:,} scenes, {site['expected_false_alarm_rate']:.1%} false alarms expected"
+    return expected + _rate_range(site["false_alarm_range"])
+
+
+def _rejects(result: DetectorSummary) -> str:
+    others = "" if result.rejects_caught is None else f"; about {result.rejects_caught:.0%} of others like them caught"
+    return f"{result.rejected_examples:,} given{others}"
+
+
+def _update(update: Mapping[str, Any]) -> str:
+    given = [
+        f"{update[kind]:,} {kind.replace('_', ' ')}" for kind in ("normal_images", "rejected_examples") if update[kind]
+    ]
+    return f"{update['time']}: " + ", ".join(
+        [*given, f"rate {update['false_alarm_rate']:.2%}", f"threshold {update['threshold']:.5g}"]
+    )
 
 
 def _rate_range(ends: tuple[float, float] | None) -> str:

@@ -3,7 +3,7 @@
 import glob
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -16,9 +16,10 @@ from edgeood.data.datasets import NO_GROUP, Dataset, Images, Stream
 from edgeood.data.folders import find_images, has_image_suffix, has_video_suffix, places_of
 from edgeood.data.footage import in_parts, with_frames
 from edgeood.data.video import require_every
-from edgeood.data.yolo import labelled_crops
+from edgeood.data.yolo import NoLabelFilesError, labelled_crops
 from edgeood.errors import EdgeoodError, explained
 from edgeood.options import user_path
+from edgeood.progress import log
 
 _DEPTHS = (1, 3, 4)  # grey, colour, and colour with alpha
 _BYTES = (bytes, bytearray, memoryview)
@@ -57,6 +58,15 @@ def open_data(data: Any, shape: Shape | None = None) -> Dataset:
     if shape is None and _is_list(data) and not is_labelled(data) and any(map(_holds_floats, data)):
         return Stream(data, read_part)  # read once the network's shape is known
     return sampled.parts_of(list_images(data, shape))
+
+
+def open_boxes_if_any(name: str, data: Sampled, shape: Shape | None) -> Dataset:
+    """Unrelated pictures, such as textures, come with no boxes."""
+    try:
+        return open_data(data, shape)
+    except NoLabelFilesError:
+        log.warning("%s has no label files, so its images are scored whole.", name)
+        return open_data(replace(data, boxes=False), shape)
 
 
 def open_once(data: Any, shape: Shape, every: int) -> Iterator[Dataset]:

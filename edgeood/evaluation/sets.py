@@ -1,7 +1,7 @@
 """A set of images after a detector has scored it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from os import PathLike
 from typing import Any
 
@@ -9,8 +9,7 @@ import numpy as np
 
 from edgeood.arrays import Array, Shape
 from edgeood.data.datasets import Dataset
-from edgeood.data.opening import Sampled, is_labelled, open_data
-from edgeood.data.yolo import NoLabelFilesError
+from edgeood.data.opening import Sampled, is_labelled, open_boxes_if_any, open_data
 from edgeood.errors import EdgeoodError
 from edgeood.progress import log
 
@@ -38,7 +37,7 @@ def open_sets(
         several = ood if isinstance(ood, list | tuple) and not is_labelled(ood) else [ood]
         named = [(_name(each, f"ood {number}"), each) for number, each in enumerate(several, start=1)]
     first = _name(inside, "in"), open_data(Sampled(inside, every, boxes), shape)
-    return [first, *((str(name), _open_ood(name, Sampled(data, every, boxes), shape)) for name, data in named)]
+    return [first, *((str(name), open_boxes_if_any(name, Sampled(data, every, boxes), shape)) for name, data in named)]
 
 
 def require_images(name: str, count: int) -> None:
@@ -53,15 +52,6 @@ def count_seen(name: str, digests: Array, calibrated: Array) -> int:
             "%d of the %d images in %s were also calibration images, which skews the figures.", seen, len(digests), name
         )
     return seen
-
-
-def _open_ood(name: str, data: Sampled, shape: Shape | None) -> Dataset:
-    """Unrelated pictures, such as textures, come with no boxes."""
-    try:
-        return open_data(data, shape)
-    except NoLabelFilesError:
-        log.warning("%s has no label files, so its images are scored whole.", name)
-        return open_data(replace(data, boxes=False), shape)
 
 
 def _name(data: Any, otherwise: str) -> str:

@@ -22,7 +22,7 @@ from edgeood.graph.portability import make_portable
 from edgeood.graph.probe import GraphRunError, Probe, probe_inputs, relative_difference
 from edgeood.graph.speed import speed_up
 from edgeood.graph.squeezing import is_bare_squeeze, name_squeezed_axes
-from edgeood.names import LOGITS, OUTPUTS
+from edgeood.names import HEATMAP, LOGITS, OUTPUTS, REASON
 
 FLOAT = ir.DataType.FLOAT
 # How far two runs may differ, relative to the largest value. Rounding to few bits amplifies the last one.
@@ -149,7 +149,7 @@ def _expose_logits(model: ir.Model, tensor: str, shape: Shape, batch: int) -> No
     """Make the logits the first output. The network's other outputs stay, renamed if they took one of our names."""
     op = Builder(model)
     scores = op.tensors[tensor]
-    for name in OUTPUTS:
+    for name in set(OUTPUTS) - {REASON, HEATMAP}:  # those two clash only if they are asked for
         if name in op.tensors:
             renamed = f"{name}_network"
             while renamed in op.tensors:

@@ -1,6 +1,6 @@
 """Running a graph on the CPU to learn its shapes and values, where static inference would give up."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -85,6 +85,15 @@ def relative_difference(actual: Array, expected: Array) -> float:
         return np.inf
     difference = np.abs(actual.astype(np.float64).ravel() - expected.ravel()).max()
     return float(difference / max(float(np.abs(expected).max()), 1e-30))
+
+
+def run_nodes(emit: Callable[..., ir.Value], *arrays: Array) -> Array:
+    """What `emit(op, *values)` computes of these arrays, in float32."""
+    op = Builder.empty()
+    values = [op.input(f"input {index}", each.shape[1:]) for index, each in enumerate(arrays)]
+    op.model.graph.outputs.append(op.Identity(emit(op, *values)))
+    (result,) = Probe(op.model)(*(np.ascontiguousarray(each, np.float32) for each in arrays)).values()
+    return np.asarray(result)
 
 
 @contextmanager

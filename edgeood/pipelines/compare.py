@@ -15,7 +15,7 @@ from edgeood.calibration.deployed import DeployedNetwork, open_network
 from edgeood.calibration.extraction import Extracted
 from edgeood.calibration.fit import open_calibration_data
 from edgeood.calibration.selection import Selection, select
-from edgeood.calibration.threshold import threshold_for
+from edgeood.calibration.threshold import Fit, threshold_for
 from edgeood.data.datasets import Dataset
 from edgeood.data.opening import Sampled
 from edgeood.errors import EdgeoodError, NotApplicableError, require_choice
@@ -42,17 +42,18 @@ class Fitted:
     rows: Rows
     statistics: Statistics
     stored: StoredScore
-    held_out: Array | None
+    fit: Fit | None
 
     @classmethod
     def of(cls, score: Score, selection: Selection) -> "Fitted":
         rows, _ = selection.labelled_for(score)
         # Ranking needs no threshold, so only a method that combines held-out measures pays for the folds.
-        statistics, held_out = selection.fit(score, rows) if score.measure_count > 1 else (score.fit(rows), None)
-        return cls(score, rows, statistics, StoredScore(score, statistics), held_out)
+        fit = selection.fit(score, rows) if score.measure_count > 1 else None
+        statistics = fit.statistics if fit else score.fit(rows)
+        return cls(score, rows, statistics, StoredScore(score, statistics), fit)
 
     def threshold(self, selection: Selection) -> float:
-        held_out = selection.fit(self.score, self.rows)[1] if self.held_out is None else self.held_out
+        held_out = (self.fit or selection.fit(self.score, self.rows)).held_out
         return threshold_for(held_out, selection.recipe.false_alarm_rate).value
 
 

@@ -11,11 +11,13 @@ from edgeood.bundle.bundle import Bundle, require_replaceable_bundle
 from edgeood.bundle.engine_files import gpu_to_build_on, require_replaceable_engine, write_engine
 from edgeood.bundle.fusion import fuse, require_outputs
 from edgeood.bundle.graph_check import check_graph
+from edgeood.calibration.additions import with_rejected
 from edgeood.calibration.artifact import Calibration
 from edgeood.calibration.deployed import DeployedNetwork, open_network
 from edgeood.calibration.fit import fit_calibration, open_calibration_data
 from edgeood.calibration.reuse import reuse_calibration
 from edgeood.data.datasets import Dataset, Images
+from edgeood.data.opening import Sampled, open_boxes_if_any
 from edgeood.data.preprocessing import InputSpec
 from edgeood.errors import EdgeoodError, require_choice
 from edgeood.files import final_paths, staged
@@ -53,6 +55,7 @@ def export(
     calibration: StrPath | None,
     outputs: Sequence[str],
     engine: bool,
+    reject: Sampled | None,
 ) -> ExportResult:
     folder = user_path(out)
     for output in outputs:
@@ -66,12 +69,16 @@ def export(
         require_replaceable_engine(folder)
     require_replaceable_bundle(folder)
     old_weights = io.own_weight_files(folder / names.MODEL_FILE)
+    examples = None if reject is None else open_boxes_if_any("--reject", reject, None)
 
     with staged(folder) as scratch:
         if calibration is None:
             made = _from_images(model, data, request, outputs)
         else:
             made = _from_saved(model, user_path(calibration), request, outputs)
+        made = replace(
+            made, calibration=with_rejected(made.calibration, made.score, made.network, examples, request.runtime)
+        )
         bundle = _write_graph(made, scratch, outputs, takes_pixels=request.recipe["input"] == "uint8")
         made.calibration.save(scratch / names.CALIBRATION_FILE)
         built = None
@@ -101,8 +108,7 @@ def _from_images(model: Any, data: Any, request: Request, outputs: Sequence[str]
 
 
 def _from_saved(model: Any, path: Path, request: Request, outputs: Sequence[str]) -> _Calibrated:
-    network, calibration = reuse_calibration(model, path, request)
-    score = calibration.make_score(network.anatomy.head, path)
+    network, score, calibration = reuse_calibration(model, path, request)
     require_outputs(score, calibration.recipe.method, outputs)
     return _Calibrated(network, score, calibration)
 

@@ -17,6 +17,7 @@ from edgeood.runtime.description import Description
 from edgeood.runtime.engine import EngineRuntime
 from edgeood.runtime.engine_record import EngineRecord, rebuild_advice
 from edgeood.runtime.ort import CudaRuntime, OrtRuntime, require_cuda_provider
+from edgeood.runtime.reason_nodes import with_reason_nodes
 
 if TYPE_CHECKING:  # predicting does without onnx
     import onnx_ir as ir
@@ -49,7 +50,7 @@ class Cpu(Backend):
 
     def open_bundle(self, graph: Path) -> tuple[Runtime, Description]:
         check_seal(graph)
-        session = self._session(graph)
+        session = self._session(graph, with_reason_nodes(graph))
         return session, Description.from_metadata(session.metadata, graph)
 
     def open_graph(self, model: "ir.Model", batch: int) -> Runtime:
@@ -58,8 +59,8 @@ class Cpu(Backend):
         with io.on_disk(model) as path:
             return self._session(path)
 
-    def _session(self, path: Path) -> OrtRuntime:
-        return OrtRuntime(path)
+    def _session(self, path: Path, content: bytes | None = None) -> OrtRuntime:
+        return OrtRuntime(path, content)
 
 
 class Cuda(Cpu):
@@ -68,8 +69,8 @@ class Cuda(Cpu):
     def require(self) -> None:
         require_cuda_provider(self.gpu)
 
-    def _session(self, path: Path) -> OrtRuntime:
-        return CudaRuntime(path, self.gpu)
+    def _session(self, path: Path, content: bytes | None = None) -> OrtRuntime:
+        return CudaRuntime(path, content, self.gpu)
 
 
 class TensorRT(Backend):

@@ -19,6 +19,22 @@ VERSION = 2
 
 
 @dataclass(frozen=True)
+class FurtherSite:
+    scenes: int
+    expected_false_alarm_rate: float
+    false_alarm_range: tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Update:
+    time: str  # ISO 8601
+    normal_images: int
+    rejected_examples: int
+    false_alarm_rate: float  # after it
+    threshold: float
+
+
+@dataclass(frozen=True)
 class Description:
     model: str
     method: str
@@ -43,6 +59,11 @@ class Description:
     threshold_from: str | None = None
     false_alarm_range: tuple[float, float] | None = None
     self_test: dict[str, float] = field(default_factory=dict)  # the share of each fault that is caught
+    threshold_is_fixed: bool = False  # given as a number, which later updates keep
+    further_sites: tuple[FurtherSite, ...] = ()
+    rejected_examples: int = 0
+    rejects_caught: float | None = None  # the share of those examples that a fit without them flags
+    updates: tuple[Update, ...] = ()
 
     def to_metadata(self) -> dict[str, str]:
         return {METADATA_KEY: json.dumps({"version": VERSION, SEAL_KEY: BLANK_SEAL, **asdict(self)})}

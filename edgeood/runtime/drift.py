@@ -15,8 +15,8 @@ SCENES_BETWEEN_FALSE_ALARMS = 100_000  # A
 _RAISED_ODDS = np.array([2, 5, 20])  # times the usual odds of a flag
 _ALL_CLEAR = 1000  # the same statistic the other way round, for the usual rate against twice its odds, ends an alarm
 
-# Moves of the logits are squared distances, as shares of that between unrelated frames. benchmarks/monitor.py
-# measures the outcome.
+# Moves of the logits are squared distances, as shares of that between unrelated frames. These were chosen on the
+# streams that benchmarks/monitor.py marks.
 _NOISE = 0.2  # a smaller move adds nothing yet
 _MOVES_A_SCENE = 2.0
 _REMEMBERED = 32  # scenes, which show how far apart unrelated frames are

@@ -30,13 +30,18 @@ class EngineRecord:
         (folder / ENGINE_RECORD_FILE).write_text(json.dumps({"version": VERSION, **asdict(self)}, indent=2) + "\n")
 
     @classmethod
-    def load(cls, graph: Path) -> "EngineRecord":
-        """The record of the engine beside `graph`, if that engine was built from it."""
+    def read(cls, graph: Path) -> "EngineRecord":
+        """The record of the engine beside `graph`."""
         path, engine = graph.with_name(ENGINE_RECORD_FILE), graph.with_name(ENGINE_FILE)
         if not (path.is_file() and engine.is_file()):
             raise EdgeoodError(f"{graph.parent} has no engine that edgeood built.\n{rebuild_advice(graph)}")
         stored = RecordReader(path.read_bytes(), path, VERSION, f"{path} is damaged", rebuild_advice(graph))
-        record = stored.convert(stored.fields, cls)
+        return stored.convert(stored.fields, cls)
+
+    @classmethod
+    def load(cls, graph: Path) -> "EngineRecord":
+        """The same, if that engine was built from it."""
+        record, engine = cls.read(graph), graph.with_name(ENGINE_FILE)
         if record.graph_sha256 != sha256(graph):
             raise EdgeoodError(f"{engine} is stale: it was built from an earlier graph.\n{rebuild_advice(graph)}")
         if record.engine_sha256 != sha256(engine):

@@ -1,5 +1,6 @@
 """ONNX Runtime, on the CPU or through CUDA."""
 
+import os
 import platform
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -16,20 +17,25 @@ from edgeood.ort_library import onnxruntime
 from edgeood.runtime import cuda
 
 _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+_WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 
 
 class OrtRuntime:
     name = "cpu"
 
-    def __init__(self, path: Path, providers: list[Any] | None = None) -> None:
+    def __init__(self, path: Path, content: bytes | None = None, providers: list[Any] | None = None) -> None:
+        """`content` is loaded in the place of the file's own."""
         options = onnxruntime().SessionOptions()
         options.log_severity_level = 3
         # Idle workers would otherwise spin between runs, on the cores that decode the next images.
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        if content:
+            options.add_session_config_entry(_WEIGHTS_FOLDER, os.fsencode(path.absolute().parent))
         with explained(f"ONNX Runtime cannot load {path}", "If it was cut short, copy or export it again."):
             self._session = onnxruntime().InferenceSession(
-                path, options, providers=providers or [_CPU], enable_fallback=False
+                content or path, options, providers=providers or [_CPU], enable_fallback=False
             )
+        self._session._model_bytes = None  # a second copy of the weights, kept only for the fallback that is off
         self.metadata: Mapping[str, str] = self._session.get_modelmeta().custom_metadata_map
         self._input = self._session.get_inputs()[0].name
         self._outputs = [output.name for output in self._session.get_outputs()]
@@ -41,14 +47,14 @@ class OrtRuntime:
 class CudaRuntime(OrtRuntime):
     name = "cuda"
 
-    def __init__(self, path: Path, gpu: int) -> None:
+    def __init__(self, path: Path, content: bytes | None, gpu: int) -> None:
         # The provider sets the calling thread's device, and does not set it back.
         self._on_gpu: Callable[[], AbstractContextManager[None]] = (
             partial(cuda.current, gpu) if cuda.has_bindings() else nullcontext
         )
         onnxruntime().preload_dlls()
         with self._on_gpu():
-            super().__init__(path, [(_CUDA, {"device_id": gpu, "use_tf32": 0}), _CPU])
+            super().__init__(path, content, [(_CUDA, {"device_id": gpu, "use_tf32": 0}), _CPU])
         cure = f"For its libraries, run `make install-gpu`.{cuda.advice_for_older_machines(gpu)}"
         if _CUDA not in self._session.get_providers():  # it is listed even where its libraries are missing
             raise EdgeoodError(f"ONNX Runtime could not start CUDA; its reason is above.\n{cure}")

@@ -8,9 +8,11 @@ from onnx_ir import Value
 
 from edgeood.arrays import Array
 from edgeood.graph.anatomy import Anatomy
+from edgeood.graph.builder import Builder
 from edgeood.graph.head import Head
 from edgeood.scores.features import Feature, ScoreBuilder, pooled
 from edgeood.scores.parameters import Parameters
+from edgeood.scores.parts import UNFAMILIAR, Part
 from edgeood.scores.rows import BLOCK, Rows
 
 Statistics = dict[str, Array]
@@ -29,6 +31,8 @@ class Score(ABC):
     # For each of the first measures, how much of the gap between training images and their warped copies to allow for:
     # positive where fresh images are higher, negative if lower.
     memorised: tuple[float, ...] = (1,)
+    # If there are several, the first looks for new classes.
+    parts: tuple[Part, ...] = (Part("method", "its own score is high", UNFAMILIAR),)
 
     def __init__(self, anatomy: Anatomy, chosen: Any = None) -> None:
         """`chosen` is an instance of its `Parameters`. None takes the defaults."""
@@ -44,7 +48,7 @@ class Score(ABC):
 
     @property
     def measure_count(self) -> int:
-        """The columns that `emit` gives. `combine` makes several into one."""
+        """The columns that `emit` gives."""
         return len(self.memorised)
 
     @property
@@ -65,13 +69,14 @@ class Score(ABC):
 
     @abstractmethod
     def emit(self, op: ScoreBuilder, statistics: Statistics) -> Value:
-        """The [N, 1] score, higher for inputs that are more out of distribution."""
+        """The [N, 1] score, higher for inputs that are more out of distribution, or the measures that make it."""
 
     def fit_combination(self, measures: Array) -> Statistics:
-        """Fit `combine` on what `emit` gave for images that its statistics had not seen."""
+        """Fit `emit_parts` on what `emit` gave for images that its statistics had not seen."""
         return {}
 
-    def combine(self, op: ScoreBuilder, measures: Value, statistics: Statistics) -> Value:
+    def emit_parts(self, op: Builder, measures: Value, statistics: Statistics) -> Value:
+        """[N, parts], from what `emit` gave."""
         return measures
 
     def trajectory(self, op: ScoreBuilder, statistics: Statistics) -> Value:

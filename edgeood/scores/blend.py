@@ -11,12 +11,14 @@ from onnx_ir import Value
 
 from edgeood.arrays import Array
 from edgeood.graph.anatomy import Anatomy
+from edgeood.graph.builder import Builder
 from edgeood.scores.base import Score, Statistics
 from edgeood.scores.features import ScoreBuilder, pooled
 from edgeood.scores.fitting import TINY, class_means, mean_and_spread, median_and_tail, normalised, raw, unit
 from edgeood.scores.gaussians import fit_gaussians, nearest_squared
 from edgeood.scores.nodes import ClassWeights, length, unit_length
 from edgeood.scores.parameters import Parameters
+from edgeood.scores.parts import UNFAMILIAR, UNLIKE_CLASS, Part
 from edgeood.scores.rows import Rows
 
 PRIOR_IMAGES = 8  # how many images the classifier's own weights count for in a prototype
@@ -27,6 +29,8 @@ TOKEN_SHRINKAGE = 0.3  # tuned; a token has more dimensions than most data sets 
 RECIPES = np.array([[1.0, 1.0, 0.0], [0.0, 1.0, 0.0], [0.0, 1.5, 0.0], [0.0, 0.0, 1.0]])
 RECIPE_WEIGHTS = np.array([0.8, 1.0, 0.5])
 SUSPICIOUS_WHEN = np.array([-1.0, -1.0, 1.0, 1.0])  # low, low, high, high
+CLASS_PART = Part("class", "it is unlike the images of the class that it was taken for", UNLIKE_CLASS)
+CONTENT_PART = Part("content", "it is unlike the images of any class", UNFAMILIAR)
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,11 @@ class Blend(Score):
 
     Parameters = BlendParameters
     memorised: tuple[float, ...] = (-1, -1, 0, 0)
+    parts: tuple[Part, ...] = (
+        CLASS_PART,
+        CONTENT_PART,
+        Part("scale", "the network responds far too much or too little", UNFAMILIAR),
+    )
 
     def __init__(self, anatomy: Anatomy, chosen: BlendParameters | None = None) -> None:
         super().__init__(anatomy, chosen)
@@ -89,8 +98,8 @@ class Blend(Score):
         median, tail = median_and_tail(measures @ mixing)
         return {"mixing": mixing * RECIPE_WEIGHTS / tail, "offset": -median * RECIPE_WEIGHTS / tail}
 
-    def combine(self, op: ScoreBuilder, measures: Value, statistics: Statistics) -> Value:
-        return op.ReduceMax(op.Gemm(measures, statistics["mixing"], statistics["offset"]), axes=[1])
+    def emit_parts(self, op: Builder, measures: Value, statistics: Statistics) -> Value:
+        return op.Gemm(measures, statistics["mixing"], statistics["offset"])
 
     def trajectory(self, op: ScoreBuilder, statistics: Statistics) -> Value:
         """The shortfall at each hidden tap, then the agreement before its logarithm, and the confidence."""

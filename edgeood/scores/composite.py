@@ -4,7 +4,7 @@ benchmarks/own_models/choose_weights.py chose its weights, and docs/benchmarks.m
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from onnx_ir import Value
@@ -13,10 +13,11 @@ from scipy import linalg
 from edgeood.arrays import Array
 from edgeood.graph.anatomy import Anatomy
 from edgeood.scores.base import Statistics
-from edgeood.scores.blend import Blend, BlendParameters
+from edgeood.scores.blend import CLASS_PART, CONTENT_PART, Blend, BlendParameters
 from edgeood.scores.features import Feature, ScoreBuilder, picture_statistics, texture_features
 from edgeood.scores.fitting import TINY, median_and_tail
 from edgeood.scores.gross_faults import DIRECTIONS, fit_limits
+from edgeood.scores.parts import KNEE, POOR_IMAGE, Part
 from edgeood.scores.rows import Rows
 from edgeood.scores.whitening import fit_whitening, whitened_length
 
@@ -33,7 +34,15 @@ PART_WEIGHTS_FOR_MANY = np.array([0.8, 1.0, 0.6])
 
 # Past the knee the parts barely rise, and the classifier's least of all. The guards reach the knee at their limits, and
 # go on steeply. So however odd a few calibration images are, they cannot lift the threshold over a covered lens.
-KNEE, SLOPES, GUARD_SLOPE = 1.5, np.array([0.002, 0.002, 0.03]), 10.0
+PARTS = (
+    replace(CLASS_PART, slope=0.002),
+    replace(CONTENT_PART, slope=0.002),
+    Part("quality", "its light, colour, sharpness or grain is unusual", POOR_IMAGE, 0.03),
+    Part("darkness", "it is far darker than usual", POOR_IMAGE, is_guard=True),
+    Part("flatness", "it has hardly any contrast", POOR_IMAGE, is_guard=True),
+    Part("haze", "it has little contrast for its brightness", POOR_IMAGE, is_guard=True),
+)
+GUARD_SLOPE = 10.0
 # The least way from a measure's median to its 95th percentile. A fine-tuned softmax is 1.0 on nearly every image.
 LEAST_TAILS = np.array([0.01, 0.25, 0.0, 0.0, 0.02, 0.2])
 
@@ -61,6 +70,7 @@ class Composite(Blend):
 
     Parameters = CompositeParameters
     memorised = (1, 1, 1, 0, 0, 0)
+    parts = PARTS
 
     def __init__(self, anatomy: Anatomy, chosen: CompositeParameters | None = None) -> None:
         super().__init__(anatomy, chosen)
@@ -99,17 +109,10 @@ class Composite(Blend):
         guards = GUARD_SLOPE * DIRECTIONS
         mixing = np.pad(linalg.block_diag(parts * weights, guards), [(0, self.measure_count - EXPOSURE.stop), (0, 0)])
         offset = np.append(offset * weights, KNEE - GUARD_SLOPE * fit_limits(measures[:, EXPOSURE]))
-        slopes = np.append(SLOPES, np.ones(guards.shape[1]))
-        flattened = {"flattened mixing": mixing * slopes, "flattened offset": offset * slopes + KNEE * (1 - slopes)}
         if not self._has_many:  # weighed by the softmax, the offsets are one more linear term, and cost no node
             scores = (measures @ mixing + offset).max(axis=1)
             mixing[SOFTMAX, : len(weights)] = -_class_offsets(scores, measures[:, SOFTMAX])[:, None]
-        return {"mixing": mixing, "offset": offset, **flattened}
-
-    def combine(self, op: ScoreBuilder, measures: Value, statistics: Statistics) -> Value:
-        steep = op.Gemm(measures, statistics["mixing"], statistics["offset"])
-        flattened = op.Gemm(measures, statistics["flattened mixing"], statistics["flattened offset"])
-        return op.ReduceMax(op.Min(steep, flattened), axes=[1])
+        return {"mixing": mixing, "offset": offset}
 
     def _arrangement(self) -> Array:
         """From what `emit` joins to the measures, each with its sign."""

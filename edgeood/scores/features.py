@@ -1,11 +1,14 @@
 """What scores take from a network. The same emitted nodes read it live or from disk."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+import numpy as np
 import onnx_ir as ir
 from onnx_ir import Value
 
+from edgeood.arrays import Array
 from edgeood.graph.anatomy import Anatomy
 from edgeood.graph.builder import Builder
 from edgeood.graph.head import BINARY
@@ -32,6 +35,8 @@ class ScoreBuilder(Builder):
         self.taken: dict[Feature, Value] = {}
         self.read: dict[Value, int] = {}  # every value that came from the network, and its width
         self._live = bool(model.graph.inputs)
+        self._shifts: Mapping[str, Array] = {}
+        self._sites = 1
 
     def take(self, feature: Feature) -> Value:
         return self.take_joined([feature])
@@ -42,8 +47,22 @@ class ScoreBuilder(Builder):
             if each not in self.taken:
                 self.taken[each] = each.emit(self) if self._live else self.input(each.key, [each.width])
         value = join_pooled(self, [self.taken[each] for each in features])
-        self.read[value] = sum(each.width for each in features)
-        return value
+        self.read[value] = width = sum(each.width for each in features)
+        shifts = [self._shifts.get(each.key, np.zeros((self._sites, each.width))) for each in features]
+        return self.for_each_site(value, width, self._sites, np.hstack(shifts))
+
+    @contextmanager
+    def shifted(self, shifts: Mapping[str, Array], sites: int) -> Iterator[None]:
+        """Within it, whatever is taken has a row for each input and site. `shifts` are [sites, width], by key."""
+        self._shifts, self._sites = shifts, sites
+        yield
+        self._shifts, self._sites = {}, 1
+
+    def for_each_site(self, value: Value, width: int, sites: int, shifts: Array | None = None) -> Value:
+        if sites == 1:
+            return value
+        shifts = np.zeros((sites, width)) if shifts is None else shifts
+        return self.Reshape(self.Add(self.Unsqueeze(value, axes=[1]), shifts), [-1, width])
 
 
 def pooled(tap: Tap) -> Feature:

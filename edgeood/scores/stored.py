@@ -6,11 +6,12 @@ from edgeood.arrays import Array
 from edgeood.names import WORST_SCORE
 from edgeood.scores.base import Score, Statistics
 from edgeood.scores.rows import Rows, StoredGraph
+from edgeood.scores.whole import emit_whole
 
 
 class StoredScore(StoredGraph):
     def __init__(self, score: Score, statistics: Statistics) -> None:
-        super().__init__(lambda op: score.combine(op, score.emit(op, statistics), statistics))
+        super().__init__(lambda op: emit_whole(op, score, statistics).value)
         self._block = score.block
 
     def of_rows(self, rows: Rows) -> Array:

@@ -1,0 +1,49 @@
+"""`edgeood update`."""
+
+from typing import Any
+
+import click
+
+import edgeood
+from edgeood.cli import parsing, printing
+from edgeood.cli.parsing import call, json_option, option
+from edgeood.results import GivenImages, UpdateResult
+
+
+@click.command(cls=parsing.Command)
+@click.argument("bundle", metavar="OUT")
+@option("-o", "--out", metavar="NEW", help="Write here, and leave OUT as it is.")
+@parsing.images_option("--data", metavar="DATA", help="Normal images from one site; about 30 do. It may be repeated.")
+@parsing.reject_option
+@option("--false-alarm-rate", type=float, metavar="SHARE", help="Of fresh normal images, at every site.")
+@option("--threshold", type=float, metavar="T", help="The score above which to flag, instead of a rate.")
+@parsing.comma_list("--outputs", help="Outputs to add: p_value, trajectory, reason, heatmap.")
+@option("--keep-strangers", is_flag=True, help="Keep images of --data that are unlike the rest of it.")
+@parsing.parts_options
+@parsing.runtime_option
+@json_option
+def update(bundle: str, out: str | None, as_json: bool, **options: Any) -> None:
+    """Change a detector's rate, or give it more images. It needs only OUT."""
+    printing.show(call(edgeood.update, bundle, out, **options), as_json, _text)
+
+
+def _text(result: UpdateResult) -> list[str]:
+    both = result.before, result
+    rows = [
+        ["", "Before", "After"],
+        ["Threshold", *(f"{each.threshold:.5g}" for each in both)],
+        ["False alarms expected at the first site", *(f"{each.expected_false_alarm_rate:.1%}" for each in both)],
+        *_flagged(result.normal, "normal images"),
+        *_flagged(result.rejected, "examples to reject"),
+        *(
+            [f"Self-test: {fault} frames caught", *(f"{each.self_test[fault]:.0%}" for each in both)]
+            for fault in result.self_test
+        ),
+    ]
+    return [*printing.detector(result), "", *printing.columns(rows)]
+
+
+def _flagged(given: GivenImages | None, what: str) -> list[list[str]]:
+    if given is None:
+        return []
+    return [[f"Flagged of these {given.images:,} {what}", f"{given.flagged_before:.1%}", f"{given.flagged_after:.1%}"]]

@@ -1,0 +1,47 @@
+"""What the page of `edgeood explain` shows of one image."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from edgeood.arrays import Array
+from edgeood.evaluation.pages import image_url
+
+_USUAL_PEAK, _HOT = 1.0, 3.0  # of a heatmap
+_BAR = (-0.6, 2.0)  # its ends, where the normal median is 0 and the limit is 1
+
+
+@dataclass(frozen=True)
+class Scale:
+    """What a number is judged against."""
+
+    name: str
+    meaning: str
+    usual: Sequence[float]  # the 5th, 50th and 95th percentiles of normal images
+    limit: float
+
+    def place(self, value: float) -> str:
+        """Along the bar, in CSS."""
+        way = (value - self.usual[1]) / max(self.limit - self.usual[1], self.usual[2] - self.usual[1], 1e-30)
+        return f"{np.interp(np.nan_to_num(way, nan=np.inf), _BAR, (0, 100)):.1f}%"
+
+
+@dataclass(frozen=True)
+class Card:
+    name: str
+    reason: str | None
+    label: str | None
+    confidence: float
+    error: str | None
+    picture: str | None
+    overlay: str | None
+    readings: Sequence[tuple[Scale, float]]  # the score first
+
+
+def overlay(heatmap: Array) -> str:
+    """Clear up to a normal image's usual peak, then from yellow to red. The browser enlarges it smoothly."""
+    heat = np.interp(heatmap, (_USUAL_PEAK, max(_HOT, heatmap.max())), (0, 1))
+    channels = np.full_like(heat, 255), 220 * (1 - heat), np.zeros_like(heat), 210 * np.sqrt(heat)
+    return image_url(Image.fromarray(np.stack(channels, axis=-1).astype(np.uint8)), "png")

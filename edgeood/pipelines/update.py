@@ -1,0 +1,132 @@
+"""`edgeood update`. It needs the bundle alone: no source model, no earlier images and no torch."""
+
+from dataclasses import dataclass, replace
+from datetime import datetime, timezone
+from pathlib import Path
+
+import numpy as np
+
+from edgeood import names
+from edgeood.bundle.bundle import Bundle, require_replaceable_bundle
+from edgeood.bundle.engine_files import rebuild_engine, require_replaceable_engine
+from edgeood.bundle.fusion import fuse, require_outputs
+from edgeood.bundle.graph_check import check_graph
+from edgeood.calibration.additions import Added, Additions
+from edgeood.calibration.artifact import Calibration
+from edgeood.calibration.settling import settle
+from edgeood.calibration.threshold import require_enough
+from edgeood.checksums import sha256
+from edgeood.data.opening import Sampled, open_boxes_if_any, open_data
+from edgeood.errors import EdgeoodError, require_choice
+from edgeood.files import final_paths, staged
+from edgeood.graph import io
+from edgeood.options import StrPath, user_path
+from edgeood.results import GivenImages, UpdateResult
+from edgeood.runtime.backends import RuntimeChoice
+from edgeood.runtime.description import Update
+from edgeood.scores.base import Score
+from edgeood.scores.stored import StoredScore
+
+
+@dataclass(frozen=True)
+class Changes:
+    data: Sampled | None
+    reject: Sampled | None
+    false_alarm_rate: float | None
+    threshold: float | None
+    outputs: tuple[str, ...]
+    keep_strangers: bool
+
+    def __post_init__(self) -> None:
+        if self.false_alarm_rate is not None and self.threshold is not None:
+            raise EdgeoodError("Give either --false-alarm-rate or --threshold, since each settles the other.")
+        if self.threshold is not None and not abs(self.threshold) < names.WORST_SCORE / 2:
+            raise EdgeoodError(f"A threshold must be a finite number, not {self.threshold}.")
+        if not self.outputs and all(
+            each is None for each in (self.data, self.reject, self.false_alarm_rate, self.threshold)
+        ):
+            raise EdgeoodError(
+                "Nothing to update. Give --data, --reject, --false-alarm-rate, --threshold or --outputs."
+            )
+        for output in self.outputs:
+            require_choice("--outputs", output, names.OPTIONAL_OUTPUTS)
+
+
+def update(path: StrPath, out: StrPath | None, changes: Changes, choice: RuntimeChoice) -> UpdateResult:
+    old = Bundle.open(path)
+    version, before = sha256(old.path), old.require_calibration()
+    folder = old.folder if out is None else user_path(out)
+    require_replaceable_bundle(folder)
+    if (old.folder / names.ENGINE_RECORD_FILE).exists():
+        require_replaceable_engine(folder)
+    if changes.false_alarm_rate is not None:
+        replace(before.recipe, false_alarm_rate=changes.false_alarm_rate)  # which checks it
+        require_enough(len(before.held_out), changes.false_alarm_rate)
+    network, score = old.network(), old.score(before)
+    outputs = {*old.optional_outputs, *changes.outputs}
+    require_outputs(score, before.recipe.method, outputs)
+
+    normal, rejected = _add_images(old, score, changes, choice)
+    # The graph holds it in float32.
+    threshold = None if changes.threshold is None else float(np.float32(changes.threshold))
+    after = _logged(
+        settle(rejected.calibration, score, rate=changes.false_alarm_rate, threshold=threshold), normal, rejected
+    )
+
+    old_weights = io.own_weight_files(folder / names.MODEL_FILE)
+    with staged(folder) as scratch:
+        description = replace(after.description, input=old.description.input)
+        new = Bundle(fuse(network, score, after, outputs), description, old.path).write_graph(scratch)
+        check_graph(new, network, after.held_out)
+        after.save(scratch / names.CALIBRATION_FILE)
+        engine = rebuild_engine(old, new, scratch, folder, choice.gpu)
+        files = final_paths(scratch)
+        _require_unchanged(old.path, version)
+    for name in old_weights:
+        (folder / name).unlink(missing_ok=True)
+    return UpdateResult(
+        **description.summary(),
+        before=old.description.summary(),
+        normal=_given(normal, score, before, after),
+        rejected=_given(rejected, score, before, after),
+        set_aside=normal.set_aside,
+        engine=engine,
+        files=files,
+    )
+
+
+def _add_images(bundle: Bundle, score: Score, changes: Changes, choice: RuntimeChoice) -> tuple[Added, Added]:
+    """The normal images, and then the rejected ones."""
+    normal, spec = Added(bundle.require_calibration()), bundle.description.input
+    if changes.data is None and changes.reject is None:
+        return normal, normal
+    data = None if changes.data is None else open_data(changes.data, spec.shape)
+    examples = None if changes.reject is None else open_boxes_if_any("--reject", changes.reject, spec.shape)
+    additions = Additions(normal.calibration, score, bundle.network(), spec, choice)
+    if data is not None:
+        normal = additions.add_site(normal.calibration, data, keep_strangers=changes.keep_strangers)
+    if examples is None:
+        return normal, Added(normal.calibration)
+    return normal, additions.add_rejected(normal.calibration, examples)
+
+
+def _logged(calibration: Calibration, normal: Added, rejected: Added) -> Calibration:
+    described = calibration.description
+    when = datetime.now(timezone.utc).isoformat(timespec="seconds")
+    entry = Update(when, normal.images, rejected.images, described.false_alarm_rate, described.threshold)
+    return replace(calibration, description=replace(described, updates=(*described.updates, entry)))
+
+
+def _given(added: Added, score: Score, *calibrations: Calibration) -> GivenImages | None:
+    if not added.images:
+        return None
+    before, after = (
+        float(np.mean(StoredScore(score, each.statistics).of_rows(added.sample.rows) > each.description.threshold))
+        for each in calibrations
+    )
+    return GivenImages(added.images, before, after)
+
+
+def _require_unchanged(graph: Path, version: str) -> None:
+    if sha256(graph) != version:
+        raise EdgeoodError(f"Another command changed {graph} meanwhile, so nothing was written. Run this one again.")
