@@ -31,6 +31,11 @@ def between_classes():
 
 
 @pytest.fixture(scope="module")
+def bundle(export, cnn, photos):
+    return export(cnn, photos, **HALF)
+
+
+@pytest.fixture(scope="module")
 def coded(export, cnn, photos):
     return export(cnn, photos, outputs=["reason", "heatmap"], **HALF)
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 Form = Literal["table", "json", "csv"]
 
-_LINE = "{:7} {:>9}  {:>10}  {:28}  {:29}  {}"
+_LINE = "{:7} {:>9}  {:>10}  {:36}  {:29}  {}"
 
 
 def print_predictions(
