@@ -167,7 +167,7 @@ class StandInTensorRT:
 
     def __init__(self, driver, load):
         self.driver, self.load = driver, load
-        self.start_failure = self.build_failure = None
+        self.start_failure = self.build_failure = self.load_failure = None
         self.can_be_captured = True
         self.built_on = []
         self.damage = lambda inputs, outputs: outputs
@@ -207,8 +207,13 @@ class StandInTensorRT:
 
         return SimpleNamespace(supports_operator=lambda _: True, parse_from_file=parse)
 
-    def Runtime(self, _logger):
-        return SimpleNamespace(deserialize_cuda_engine=lambda plan: _Engine(self, onnx.load_from_string(plan)))
+    def Runtime(self, logger):
+        def deserialize(plan):
+            if self.load_failure:
+                return logger.log(self.ILogger.Severity.ERROR, self.load_failure)
+            return _Engine(self, onnx.load_from_string(plan))
+
+        return SimpleNamespace(deserialize_cuda_engine=deserialize)
 
 
 class _Engine:

@@ -123,6 +123,12 @@ def test_a_tensorrt_that_cannot_work_here_is_passed_over(stand_in, cnn, tmp_path
             edgeood.export(cnn, inputs(20), tmp_path, **demand)
 
 
+def test_a_gpu_that_builds_but_cannot_run_is_refused_before_any_work(stand_in, tmp_path):
+    stand_in.load_failure = "The engine cannot run on this GPU, which has compute capability 9.0."
+    with pytest.raises(edgeood.EdgeoodError, match="compute capability 9"):
+        edgeood.export(tmp_path / "never opened.onnx", inputs(20), tmp_path, engine=True)
+
+
 def flag_bright_frames(frames, outputs):
     """As a sum that overflows float16 would."""
     is_bright = frames.mean(axis=(1, 2, 3))[:, None] > 180

@@ -14,6 +14,7 @@ from edgeood.names import MAX_BATCH
 from edgeood.precision.engine_form import engine_form, with_types
 from edgeood.runtime import cuda
 from edgeood.runtime import tensorrt_library as library
+from edgeood.runtime.engine import EngineRuntime
 from edgeood.runtime.weak_typing import follow_graph_types
 
 
@@ -34,10 +35,12 @@ def build_engine(
 
 
 def require_builder(gpu: int | None) -> None:
-    """Build one layer. Importing TensorRT says nothing of the driver, and starting it nothing of the GPU's age."""
+    """Build one layer and load it. TensorRT-RTX builds even on a GPU that it cannot run on, such as an H200."""
     op = Builder.empty()
     op.output("output", op.Relu(op.input("input", [1])), 1)
-    build_engine(op.model, gpu, max_batch=1)
+    engine = build_engine(op.model, gpu, max_batch=1)
+    if gpu is not None:
+        EngineRuntime(engine.plan, gpu)
 
 
 def _build(model: ir.Model, gpu: int | None, batches: tuple[int, int, int], timing_cache: bytes) -> Engine:
