@@ -55,7 +55,7 @@ def test_predicting_imports_no_heavy_library(bundle, photos):
     )
     done = subprocess.run([sys.executable, "-c", program, bundle, photos], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
-    assert len(done.stdout.splitlines()) == 100
+    assert len(done.stdout.splitlines()) == 1 + 100
 
 
 def test_every_kind_of_input_gives_the_same_result(bundle, write_folder, tmp_path):
