@@ -3,7 +3,8 @@ import pytest
 from networks import HALF, normalised, pictures
 
 import edgeood
-from edgeood.data.classes import Classes, read_class_names
+from edgeood.data.class_lists import read_classes
+from edgeood.data.classes import Classes
 
 NAMES = ["cat", "sea lion", "Äpfel", "猫", "dog"]
 
@@ -53,13 +54,13 @@ def test_a_generator_is_read_once_and_loses_no_batch(detector, cnn):
 @pytest.mark.parametrize("text", ["a\nb c\n", "\ufeffa\r\nb c\r\n", "\n a \n\nb c\t\n\n", "a\rb c"])
 def test_a_class_file_reads_the_same_however_it_was_saved(tmp_path, text):
     (tmp_path / "classes.txt").write_bytes(text.encode())
-    assert read_class_names(tmp_path / "classes.txt") == ("a", "b c")
+    assert read_classes(tmp_path / "classes.txt").names == ("a", "b c")
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"a\nb\n\na\nc\nd", "'a' is on lines 1 and 4"),
+        (b"a\nb\n\na\nc\nd", "Classes 0 and 2 are both named 'a'"),
         (b"a\nb\n", "lists 2 names, but the model has 5"),
         (b"\n", "empty"),
         ("a\nb".encode("utf-16"), "UTF-8"),

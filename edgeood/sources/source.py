@@ -11,7 +11,8 @@ from typing import Any
 import onnx_ir as ir
 
 from edgeood.arrays import Shape
-from edgeood.data.classes import Classes, read_class_names
+from edgeood.data.class_lists import read_classes
+from edgeood.data.classes import Classes
 from edgeood.data.preprocessing import InputSpec
 from edgeood.errors import EdgeoodError
 from edgeood.graph.network import Network, inline_and_strip, to_network
@@ -38,7 +39,7 @@ def load_source(
     model: Any, options: ModelOptions, ready_shape: Shape | None = None, saved_classes: Classes | None = None
 ) -> Source:
     """`ready_shape` and `saved_classes` come from the data or a saved calibration, where the model does not say."""
-    given = None if options.classes is None else read_class_names(options.classes)
+    given = None if options.classes is None else read_classes(options.classes)
     is_spec = isinstance(model, str | PathLike)
     opened = _open(str(model) if is_spec else model, options)
     spec = resolve_input(opened.declared, opened.preprocessing, options, ready_shape, takes_pixels=opened.takes_pixels)
@@ -87,16 +88,16 @@ def _modules(model: ir.Model) -> dict[str, str]:
     return modules
 
 
-def _classes(given: tuple[str, ...] | None, own: Classes | None, count: int) -> Classes:
+def _classes(given: Classes | None, own: Classes | None, count: int) -> Classes:
     own = own if own and len(own.names) == count else None
     if given is None:
         return own or Classes(tuple(map(str, range(count))))
-    if len(given) != count:
+    if len(given.names) != count:
         raise EdgeoodError(
-            f"--classes lists {len(given)} names, but the model has {count} classes.\n"
+            f"--classes lists {len(given.names)} names, but the model has {count} classes.\n"
             "Give one name a line, in the order of the logits, with no heading."
         )
-    return Classes(given, (own.names, *own.aliases) if own else ())
+    return Classes(given.names, (*given.aliases, *((own.names, *own.aliases) if own else ())))
 
 
 def _public_name(spec: str) -> str:
