@@ -27,6 +27,9 @@ def reuse_calibration(model: Any, path: Path, request: Request) -> tuple[Deploye
 
     options = replace(request.model, logits=request.model.logits or saved.recipe.logits)
     source = load_source(model, options, described.input.shape, described.classes)
+    if source.fingerprint != saved.fingerprint and options.weights is not None:
+        log.info("The calibration is of other weights. Trying the checkpoint's plain ones.")
+        source = load_source(model, replace(options, no_ema=True), described.input.shape, described.classes)
     if source.fingerprint != saved.fingerprint:
         raise _other_network(path, saved)
     anatomy = find_anatomy(source.network, options.taps or described.taps)

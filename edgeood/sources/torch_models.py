@@ -4,7 +4,7 @@ import importlib
 import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,8 @@ from edgeood.data.classes import Classes
 from edgeood.data.preprocessing import Preprocessing
 from edgeood.errors import EdgeoodError, explained
 from edgeood.options import ModelOptions
-from edgeood.sources import checkpoints
+from edgeood.sources.checkpoints import Checkpoint
+from edgeood.sources.inputs import DeclaredShape
 from edgeood.sources.opened import Opened, fingerprint
 from edgeood.sources.programs import load_program, program_input
 from edgeood.sources.torch_export import export_module, export_program
@@ -30,10 +31,9 @@ class _Configured:
 
 
 def open_torch(model: Any, options: ModelOptions) -> Opened:
-    weights = None if options.weights is None else Path(options.weights)
     scheme, _, name = model.partition(":") if isinstance(model, str) else ("", "", "")
     is_program = isinstance(model, str) and model.lower().endswith(".pt2")
-    if weights and (is_program or scheme in ("", "hf")):
+    if options.weights is not None and (is_program or scheme in ("", "hf")):
         raise EdgeoodError("--weights is for timm:, torchvision: and package.module:function. This model has its own.")
     if is_program:
         program = load_program(Path(model))
@@ -43,35 +43,48 @@ def open_torch(model: Any, options: ModelOptions) -> Opened:
     elif not isinstance(model, str):
         raise EdgeoodError(f"Cannot export a {type(model).__name__}. Pass a torch.nn.Module, a path or a spec.")
     else:
-        front_ends: dict[str, Callable[[str, Path | None], _Configured]] = {
+        front_ends: dict[str, Callable[[str, Checkpoint | None], _Configured]] = {
             "timm": _timm,
             "torchvision": _torchvision,
             "hf": _hugging_face,
         }
+        weights = None if options.weights is None else Checkpoint(Path(options.weights), takes_ema=not options.no_ema)
         found = front_ends.get(scheme, partial(_function, scheme))(name, weights)
     first = next((each for each in found.module.modules() if isinstance(each, torch.nn.Conv2d)), None)
+    declared: DeclaredShape | None = None
+    steps = found.preprocessing
+    if first is not None and first.in_channels == 1:
+        declared = (1, None, None)
+        if steps is not None and steps.depth == 3:
+            # The architecture's mean and std are of colours, and what training made of them is not known.
+            is_known = len({*steps.mean}) == len({*steps.std}) == 1 or None not in (options.mean, options.std)
+            grey = replace(steps, channels="gray", mean=steps.mean[:1], std=steps.std[:1])
+            declared = declared if is_known or options.size else (1, *steps.size)
+            steps = grey if is_known else None
     return Opened(
         convert=partial(export_module, found.module),
         fingerprint=_fingerprint(found.module.state_dict()),
-        declared=(1, None, None) if first is not None and first.in_channels == 1 else None,
-        preprocessing=found.preprocessing,
+        declared=declared,
+        preprocessing=steps,
         classes=found.classes,
     )
 
 
-def _timm(name: str, weights: Path | None) -> _Configured:
+def _timm(name: str, weights: Checkpoint | None) -> _Configured:
     import timm
 
     cure = "Check the name with timm.list_models(), and the network connection."
     create = explained(f"Cannot load timm:{name}", cure)(partial(timm.create_model, name))
     if weights is None:
         return _with_own_configuration(create(pretrained=True))
-    module = checkpoints.load_checkpoint(create, weights)
+    module, side = weights.build(create, "img_size")
+    if side:
+        module.pretrained_cfg = {**module.pretrained_cfg, "input_size": (3, side, side)}
     # A fine-tuned model's classes are the user's, even if there are 1000 of them.
-    return _Configured(module, _with_own_configuration(module).preprocessing)
+    return _Configured(module, _with_own_configuration(module).preprocessing, weights.classes)
 
 
-def _torchvision(name: str, weights: Path | None) -> _Configured:
+def _torchvision(name: str, weights: Checkpoint | None) -> _Configured:
     from torchvision import models
 
     architecture, _, tag = name.partition(".")
@@ -81,16 +94,19 @@ def _torchvision(name: str, weights: Path | None) -> _Configured:
     with explained(*failure):
         release = models.get_model_weights(architecture)[tag or "DEFAULT"]
     create = explained(*failure)(partial(models.get_model, architecture))
-    module: Any = create(weights=release) if weights is None else checkpoints.load_checkpoint(create, weights)
+    module, side = (create(weights=release), None) if weights is None else weights.build(create, "image_size")
     if weights is not None and hasattr(module, "transform_input"):
         module.transform_input = True  # as in the pretrained Inception and GoogLeNet that fine-tuning starts from
     steps = release.transforms()
-    size, resize = (steps.crop_size[0],) * 2, (steps.resize_size[0],) * 2
+    side = side or steps.crop_size[0]
+    size, resize = (side, side), (steps.resize_size[0] * side // steps.crop_size[0],) * 2
     preprocessing = Preprocessing(size, resize, True, tuple(steps.mean), tuple(steps.std), steps.interpolation.value)
-    return _Configured(module, preprocessing, None if weights else _with_wordnet_ids(release.meta["categories"]))
+    return _Configured(
+        module, preprocessing, weights.classes if weights else _with_wordnet_ids(release.meta["categories"])
+    )
 
 
-def _hugging_face(name: str, _: Path | None) -> _Configured:
+def _hugging_face(name: str, _: Checkpoint | None) -> _Configured:
     import transformers
 
     cure = "It must be an image classifier with safetensors weights and no code of its own."
@@ -110,7 +126,7 @@ def _hugging_face(name: str, _: Path | None) -> _Configured:
     return _Configured(module, preprocessing, _with_own_configuration(module).classes)
 
 
-def _function(package: str, name: str, weights: Path | None) -> _Configured:
+def _function(package: str, name: str, weights: Checkpoint | None) -> _Configured:
     sys.path.insert(0, str(Path.cwd()))  # as `python -m` would
     try:
         with explained(f"Cannot call {package}:{name}", "It must take no argument and return a torch.nn.Module."):
@@ -121,8 +137,8 @@ def _function(package: str, name: str, weights: Path | None) -> _Configured:
         raise EdgeoodError(f"{package}:{name} returned a {type(module).__name__}. It must return a torch.nn.Module.")
     if weights is None:
         return _with_own_configuration(module)
-    checkpoints.load_into(module, checkpoints.read(weights), weights)
-    return _Configured(module, _with_own_configuration(module).preprocessing)
+    weights.load_into(module)
+    return _Configured(module, _with_own_configuration(module).preprocessing, weights.classes)
 
 
 def _with_own_configuration(module: Any) -> _Configured:
