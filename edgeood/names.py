@@ -24,6 +24,7 @@ REASONS = (
 )
 
 PREFIX = "edgeood/"  # of every node and tensor that edgeood adds
+RESTORED_REASON = f"{PREFIX}{REASON}"  # what `load` adds to a graph that has no such output
 METADATA_KEY = "edgeood"
 
 MODEL_FILE = "model.onnx"

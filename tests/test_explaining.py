@@ -63,6 +63,8 @@ def test_a_graph_without_that_output_gives_the_same_reasons_and_keeps_its_three_
     reasons = edgeood.load(bundle)(frames).reason
     assert reasons == edgeood.load(coded)(frames).reason
     assert {None, "poor image", "unlike its class"} <= set(reasons)
+    assert list(edgeood.load(bundle)(frames).outputs) == ["logits", "ood_score", "is_ood"]
+    assert [each.reason for each in edgeood.load(bundle).stream(frames)] == reasons
     graph = onnx.load(bundle / "model.onnx").graph
     assert [each.name for each in graph.output] == ["logits", "ood_score", "is_ood"]
     assert "ArgMax" not in {node.op_type for node in graph.node}

@@ -52,8 +52,7 @@ def fuse(network: ir.Model, score: Score, calibration: Calibration, outputs: Col
         op.output(names.HEATMAP, heatmap.emit(op, calibration.heatmap), heatmap.shape)
     if PARTS in outputs:
         op.output(PARTS, op.Identity(best_sites_parts(op, fused.whole)), len(fused.whole.parts))
-    if names.REASON not in op.tensors:
-        add_reason(op, fused.whole, fused.score, fused.verdict, is_output=names.REASON in outputs)
+    add_reason(op, fused.whole, fused.score, fused.verdict, is_output=names.REASON in outputs)
     op.model.graph.outputs.extend(others)
     return prune(op.model)
 

@@ -18,7 +18,8 @@ def add_reason(op: Builder, whole: WholeScore, score: Value, verdict: Value, *, 
     codes = np.array([each.reason for each in whole.parts], np.float32)
     code = op.Gather(codes, op.ArgMax(best_sites_parts(op, whole), axis=1)) if len(codes) > 1 else codes
     code = op.Where(op.Less(score, names.WORST_SCORE), op.Where(verdict, code, 0.0), float(NOT_FINITE))
-    reason = op.output(names.REASON, op.Cast(code, to=ir.DataType.INT32), 1, ir.DataType.INT32)
+    name = names.REASON if is_output else names.RESTORED_REASON
+    reason = op.output(name, op.Cast(code, to=ir.DataType.INT32), 1, ir.DataType.INT32)
     op.model.metadata_props.pop(reason_nodes.KEY, None)
     if not is_output:
         nodes = list(graph)[first:]

@@ -27,6 +27,7 @@ _UNREADABLE = {
     names.P_VALUE: 0.0,
     names.TRAJECTORY: np.nan,
     names.REASON: UNREADABLE_REASON,
+    names.RESTORED_REASON: UNREADABLE_REASON,
     names.HEATMAP: np.nan,
 }
 _MOST_BOXES = 128  # in one batch; a detector's output before its suppression would fill the memory

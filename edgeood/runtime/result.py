@@ -46,7 +46,9 @@ class Result:
         single: bool = False,
         moments: Sequence[tuple[int, float | None] | None] | None = None,
     ) -> None:
-        self.outputs = outputs  # the graph's own, each with its batch axis
+        self._arrays = outputs
+        # The graph's own, each with its batch axis.
+        self.outputs = {name: each for name, each in outputs.items() if name != names.RESTORED_REASON}
         self.errors = errors or {}  # why each unreadable image is, by its position
         self._class_names = class_names
         self._paths = paths
@@ -70,7 +72,7 @@ class Result:
         """Why it is flagged, in words, and None if it is not."""
         is_worst = self.outputs[names.OOD_SCORE][:, 0] >= np.float32(names.WORST_SCORE)
         codes = np.where(is_worst, UNREADABLE_REASON, _USUAL_REASON)
-        stated = self.outputs.get(names.REASON)
+        stated = self._arrays.get(names.RESTORED_REASON, self._arrays.get(names.REASON))
         # In a graph of an earlier release, an output of that name is the network's own.
         if stated is not None and stated.dtype.kind == "i" and stated.shape == (len(self), 1):
             # The graph gives 0 for what it accepts, and a lower threshold may flag that.
@@ -122,7 +124,7 @@ class Result:
         if len(parts) == 1:
             return parts[0]
         outputs = {
-            name: np.concatenate([np.atleast_1d(each.outputs[name]) for each in parts]) for name in parts[0].outputs
+            name: np.concatenate([np.atleast_1d(each._arrays[name]) for each in parts]) for name in parts[0]._arrays
         }
         starts = accumulate(map(len, parts), initial=0)
         errors = {
@@ -155,7 +157,7 @@ class Result:
         is_one = isinstance(index, int | np.integer) and not isinstance(index, bool)
         rows = [range(len(self))[index]] if is_one else np.arange(len(self))[index].ravel().tolist()
         # A network's own further outputs need not have a row an image.
-        outputs = {name: each[rows] if each.shape[:1] == (len(self),) else each for name, each in self.outputs.items()}
+        outputs = {name: each[rows] if each.shape[:1] == (len(self),) else each for name, each in self._arrays.items()}
         errors = {place: self.errors[row] for place, row in enumerate(rows) if row in self.errors}
         paths = self._paths and [self._paths[row] for row in rows]
         moments = self._moments and [self._moments[row] for row in rows]
@@ -164,7 +166,7 @@ class Result:
     def __iter__(self) -> Iterator["Result"]:
         rows = (self[index] for index in range(len(self)))
         return (
-            _Row(row.outputs, row._class_names, row._paths, row.errors, single=True, moments=row._moments)
+            _Row(row._arrays, row._class_names, row._paths, row.errors, single=True, moments=row._moments)
             for row in rows
         )
 
