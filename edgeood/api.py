@@ -62,6 +62,7 @@ def export(
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
     channel_order: Literal["rgb", "bgr"] | None = None,
+    bit_depth: int | None = None,
     runtime: RuntimeName = "auto",
     gpu: int | None = None,
     cache: bool = True,
@@ -100,6 +101,7 @@ def export(
         mean: Of pixels scaled to 0..1, in R, G, B order.
         std: Likewise.
         channel_order: What the network takes.
+        bit_depth: How many bits the pictures that come in 16 really have. Default: as `data` shows.
         runtime: Where the network runs during calibration.
         gpu: A GPU's number. Giving one rules the CPU out.
         cache: Keep features on disk for later runs.
@@ -141,6 +143,7 @@ def calibrate(
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
     channel_order: Literal["rgb", "bgr"] | None = None,
+    bit_depth: int | None = None,
     runtime: RuntimeName = "auto",
     gpu: int | None = None,
     cache: bool = True,
@@ -231,6 +234,7 @@ def compare(
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
     channel_order: Literal["rgb", "bgr"] | None = None,
+    bit_depth: int | None = None,
     runtime: RuntimeName = "auto",
     gpu: int | None = None,
     cache: bool = True,
@@ -290,6 +294,7 @@ def inspect(
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
     channel_order: Literal["rgb", "bgr"] | None = None,
+    bit_depth: int | None = None,
 ) -> ModelInfo | BundleInfo:
     """For a model, its candidate and chosen taps. For an exported folder, how it was made."""
     request = _request(locals(), "model")

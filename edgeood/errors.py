@@ -19,6 +19,10 @@ class UnreadableImageError(EdgeoodError):
     """One image cannot be decoded. The others in its batch are still good."""
 
 
+class ForeignImageError(UnreadableImageError):
+    """One image is whole, but of another depth than the detector's. Even alone it is flagged, and raises nothing."""
+
+
 class NotInstalledError(EdgeoodError):
     """This machine has no usable runtime of this kind, so passing it over needs no warning."""
 

@@ -24,6 +24,7 @@ class ModelOptions:
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
     channel_order: str | None = None
+    bit_depth: int | None = None
     no_ema: bool = False  # for a calibration of version 0.1, which passed over a checkpoint's averaged weights
 
     @property

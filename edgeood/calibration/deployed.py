@@ -14,6 +14,7 @@ from edgeood.calibration.cache import cache_folder
 from edgeood.calibration.extraction import Extractor, tapped
 from edgeood.calibration.layout import pixel_layout
 from edgeood.data.datasets import BATCH_SIZE, Dataset
+from edgeood.data.depth import usual_depth
 from edgeood.data.float_check import require_floats_fit
 from edgeood.data.preprocessing import InputSpec
 from edgeood.errors import EdgeoodError
@@ -27,6 +28,8 @@ from edgeood.request import Request
 from edgeood.scores.base import Score
 from edgeood.scores.features import pooled_features, shared_features
 from edgeood.sources.source import Source, load_source
+
+_DEPTH_IMAGES = 128  # from which the depth of 16-bit pictures is told
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,10 @@ class DeployedNetwork:
 def open_network(model: Any, data: Dataset, recipe: Recipe, request: Request) -> DeployedNetwork:
     if not request.runtime.allows_cpu:
         request.runtime.start(lambda _: None)  # a missing GPU shows before the model is converted
-    source = load_source(model, request.model, next((each.shape for each in data.floats(1)), None))
+    options = request.model
+    if options.bit_depth is None:
+        options = replace(options, bit_depth=usual_depth(data.highest_values(_DEPTH_IMAGES)))
+    source = load_source(model, options, next((each.shape for each in data.floats(1)), None))
     anatomy = find_anatomy(source.network, request.model.taps)
     require_floats_fit(data, source.input)
     input_range = _input_range(data, source.input)

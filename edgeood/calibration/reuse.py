@@ -25,7 +25,10 @@ def reuse_calibration(model: Any, path: Path, request: Request) -> tuple[Deploye
     asked = saved.recipe.with_options(request.recipe)
     _require_same(path, saved, asked)  # before the model is loaded, and again once it has settled the rest
 
-    options = replace(request.model, logits=request.model.logits or saved.recipe.logits)
+    depth = described.input.preprocessing.bit_depth if described.input.preprocessing else None
+    if request.model.bit_depth not in (None, depth):
+        _refuse(path, f"--bit-depth {depth}" if depth else "no --bit-depth")
+    options = replace(request.model, logits=request.model.logits or saved.recipe.logits, bit_depth=depth)
     source = load_source(model, options, described.input.shape, described.classes)
     if source.fingerprint != saved.fingerprint and options.weights is not None:
         log.info("The calibration is of other weights. Trying the checkpoint's plain ones.")

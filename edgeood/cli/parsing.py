@@ -142,6 +142,7 @@ model_options = _group(
     ),
     option("--std", type=fraction, multiple=True, metavar="R G B", help="Likewise. 1/255 gives raw pixel values."),
     option("--channel-order", type=click.Choice(["rgb", "bgr"]), help="What the network takes. Default: rgb."),
+    option("--bit-depth", type=int, metavar="N", help="Of pictures that come in 16 bits. Default: as --data shows."),
 )
 input_option = option(
     "--input", type=click.Choice(names.INPUTS), help="uint8 takes NHWC RGB frames, and normalises in the graph."

@@ -16,10 +16,10 @@ import numpy as np
 from edgeood.arrays import Array, Shape, spread
 from edgeood.data.boxes import Crop
 from edgeood.data.cutting import Cutter
-from edgeood.data.images import is_frame, read_pixels
+from edgeood.data.images import highest_value, is_frame, read_pixels
 from edgeood.data.preprocessing import InputSpec
 from edgeood.data.video import Frame
-from edgeood.errors import EdgeoodError, UnreadableImageError
+from edgeood.errors import EdgeoodError, ForeignImageError, UnreadableImageError
 
 BATCH_SIZE = 8  # larger ones gain little on a CPU, and cost memory
 NO_GROUP = -1
@@ -35,6 +35,7 @@ class Batch:
     digests: Array  # of each image's contents, if asked for
     paths: list[str | None]
     errors: dict[int, str] = field(default_factory=dict)  # rows that could not be read, and why; they hold zeros
+    is_damaged: bool = False  # whether any of those is more than foreign
     moments: list[tuple[int, float | None] | None] | None = None  # each video frame's number and time
 
 
@@ -55,6 +56,10 @@ class Dataset(ABC):
     @abstractmethod
     def floats(self, count: int) -> list[Array]:
         """Up to `count` of the images that came already preprocessed."""
+
+    @abstractmethod
+    def highest_values(self, count: int) -> list[int]:
+        """Of those among up to `count` images that have more than 8 bits."""
 
     @abstractmethod
     def has_frames(self, spec: InputSpec) -> bool:
@@ -118,6 +123,8 @@ class Images(Dataset):
                 batch.digests[row] = _digest(content) if digests else 0
             except UnreadableImageError as error:
                 batch.errors[row] = str(error)
+                if not isinstance(error, ForeignImageError):
+                    batch.is_damaged = True
 
         def start(first: int, last: int, run: Callable[..., Iterator[None]]) -> tuple[list[Batch], Iterator[None]]:
             window = [self._blank_batch(each, spec) for each in range(first, last, BATCH_SIZE)]
@@ -167,6 +174,12 @@ class Images(Dataset):
     def floats(self, count: int) -> list[Array]:
         found = self.items if _is_float(self.items) else list(filter(_is_float, self.items))
         return [found[index] for index in spread(len(found), count)]
+
+    def highest_values(self, count: int) -> list[int]:
+        items = (self.items[index] for index in spread(self.count, count))
+        pictures = [item.path if isinstance(item, Crop) else item for item in items if not isinstance(item, Frame)]
+        found = (highest_value(Path(each) if isinstance(each, str) else each) for each in pictures)
+        return [each for each in found if each is not None]
 
     def has_frames(self, spec: InputSpec) -> bool:
         steps = spec.preprocessing
@@ -274,6 +287,12 @@ class Stream(Dataset):
 
     def floats(self, count: int) -> list[Array]:
         return [each for part in self._peek(count, None) for each in part.floats(count)][:count]
+
+    def highest_values(self, count: int) -> list[int]:
+        parts = self._peek(1, None)
+        # Only deep data is worth reading further ahead.
+        parts = self._peek(count, None) if any(part.highest_values(1) for part in parts) else []
+        return [each for part in parts for each in part.highest_values(count)]
 
     def has_frames(self, spec: InputSpec) -> bool:
         return self._has_frames

@@ -1,17 +1,19 @@
 """Decoding one image, whatever its format, orientation and depth."""
 
+import importlib
 import io
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from edgeood.arrays import Array
+from edgeood.data.depth import WrongDepthError, is_deep_colour, read_deep_colour, to_8_bits, with_orientation
 from edgeood.data.preprocessing import Preprocessing
-from edgeood.errors import UnreadableImageError, raise_if_exhausted
+from edgeood.errors import ForeignImageError, UnreadableImageError, raise_if_exhausted
 
 MAX_PIXELS = 120_000_000  # more than any camera's frame, and about 1 GB to decode and convert
 _LEAST_OVERSAMPLING = 4  # of a JPEG that is decoded at a fraction; with less, its pixels move by over a level or two
@@ -50,24 +52,66 @@ def _as_unreadable(picture: Picture) -> Iterator[None]:
     except Exception as error:  # Pillow's decoders raise many kinds
         raise_if_exhausted(error)
         reason = "not an image that Pillow can read" if isinstance(error, UnidentifiedImageError) else error
-        raise UnreadableImageError(f"{picture if isinstance(picture, Path) else 'image'}: {reason}") from error
+        kind = ForeignImageError if isinstance(error, WrongDepthError) else UnreadableImageError
+        raise kind(f"{picture if isinstance(picture, Path) else 'image'}: {reason}") from error
+
+
+def highest_value(picture: Picture) -> int | None:
+    """None unless it is a readable picture of more than 8 bits."""
+    if isinstance(picture, np.ndarray):
+        return int(picture[..., :3].max() if picture.ndim == 3 else picture.max()) if _is_deep(picture) else None
+    with suppress(UnreadableImageError), _as_unreadable(picture), _opened(picture) as image:
+        if is_deep_colour(image):
+            return int(read_deep_colour(image).max())
+        return int(np.asarray(image).max()) if image.mode.startswith("I") else None
+    return None
+
+
+def _is_deep(pixels: Array) -> bool:
+    return pixels.dtype.kind == "u" and pixels.dtype.itemsize == 2 and pixels.size > 0
 
 
 def _decode(picture: Picture, preprocessing: Preprocessing, *, may_shrink: bool) -> Image.Image:
     """Upright, loaded, and in the network's 8-bit mode."""
     if isinstance(picture, np.ndarray):
-        return _converted(Image.fromarray(picture[..., 0] if picture.shape[2:] == (1,) else picture), preprocessing)
-    if isinstance(picture, Image.Image):
-        return _converted(ImageOps.exif_transpose(_within_limit(picture)), preprocessing)
-    if isinstance(picture, Path) and not stat.S_ISREG(mode := picture.stat().st_mode):  # opening a pipe would hang
-        raise ValueError("a folder that cannot be read" if stat.S_ISDIR(mode) else "not a regular file")
-    with Image.open(picture if isinstance(picture, Path) else io.BytesIO(picture)) as image:
-        _within_limit(image)
+        pixels = picture[..., 0] if picture.shape[2:] == (1,) else picture
+        if _is_deep(pixels):
+            return _converted(
+                to_8_bits(pixels[..., :3] if pixels.ndim == 3 else pixels, preprocessing.bit_depth), preprocessing
+            )
+        return _converted(Image.fromarray(pixels), preprocessing)
+    with _opened(picture) as image:
+        if preprocessing.bit_depth not in (None, 16) and is_deep_colour(image):
+            converted = with_orientation(to_8_bits(read_deep_colour(image), preprocessing.bit_depth), image)
+            return _converted(ImageOps.exif_transpose(converted), preprocessing)
+        if image is picture:  # the caller's own, which must stay as it is
+            return _converted(ImageOps.exif_transpose(image), preprocessing)
         if may_shrink:
             _decode_smaller(image, preprocessing)
         ImageOps.exif_transpose(image, in_place=True)
         image.load()
         return _converted(image, preprocessing)
+
+
+@contextmanager
+def _opened(picture: Path | bytes | Image.Image) -> Iterator[Image.Image]:
+    if isinstance(picture, Image.Image):
+        yield _within_limit(picture)
+        return
+    if isinstance(picture, Path) and not stat.S_ISREG(mode := picture.stat().st_mode):  # opening a pipe would hang
+        raise ValueError("a folder that cannot be read" if stat.S_ISDIR(mode) else "not a regular file")
+    if isinstance(picture, Path) and picture.suffix.lower() in (".heic", ".heif"):
+        _require_heic()
+    with Image.open(picture if isinstance(picture, Path) else io.BytesIO(picture)) as image:
+        yield _within_limit(image)
+
+
+def _require_heic() -> None:
+    if ".heic" not in Image.registered_extensions():
+        try:
+            importlib.import_module("pillow_heif").register_heif_opener()
+        except ImportError:
+            raise ValueError('HEIC needs edgeood\'s `heic` extra (pip install ".[heic]" in its folder)') from None
 
 
 def _within_limit(image: Image.Image) -> Image.Image:
@@ -78,7 +122,7 @@ def _within_limit(image: Image.Image) -> Image.Image:
 
 def _converted(image: Image.Image, preprocessing: Preprocessing) -> Image.Image:
     if _within_limit(image).mode.startswith(("I", "F")):
-        image = _to_8_bits(image)
+        image = to_8_bits(np.asarray(image), preprocessing.bit_depth)  # `convert` would clip it to white
     elif image.mode == "P":
         image = image.convert("RGBA")  # Pillow warns if a palette with transparency goes straight to RGB
     mode = "L" if preprocessing.depth == 1 else "RGB"
@@ -92,11 +136,3 @@ def _decode_smaller(image: Image.Image, preprocessing: Preprocessing) -> None:
         if divides and min(image.size) >= _LEAST_OVERSAMPLING * factor * max(preprocessing.resize):
             image.draft(None, (image.width // factor, image.height // factor))
             return
-
-
-def _to_8_bits(image: Image.Image) -> Image.Image:
-    """Scale 16-bit grey, which `convert` would clip to white."""
-    values = np.asarray(image)
-    if image.mode == "F" or values.min() < 0 or values.max() > 0xFFFF:
-        raise ValueError("32-bit pixels have no agreed range; save the image with 8 or 16 bits")
-    return Image.fromarray((values >> 8).astype(np.uint8))  # the high byte, as Pillow takes for 16-bit colour

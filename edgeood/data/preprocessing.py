@@ -25,10 +25,12 @@ class Preprocessing:
     channels: str = "rgb"  # or bgr, or gray
     channels_last: bool = False
     crop_rounding: str = "even"  # of a half-pixel margin: torchvision rounds to even, transformers down
+    bit_depth: int | None = None  # of pictures that come in 16 bits; None takes them all
 
     def __post_init__(self) -> None:
         require_choice("--interpolation", self.interpolation, INTERPOLATIONS)
         require_choice("--channel-order", self.channels, ("rgb", "bgr", "gray"))
+        require_choice("--bit-depth", 16 if self.bit_depth is None else self.bit_depth, range(8, 17))
         if min(self.size) < 1 or any(have < need for have, need in zip(self.resize, self.size, strict=True)):
             raise EdgeoodError(f"Cannot crop {self.size} from an image resized to {self.resize}. Check --resize.")
         if not len(self.mean) == len(self.std) == self.depth:
@@ -87,7 +89,8 @@ class Preprocessing:
         crop = f", crop {self.size[0]}x{self.size[1]}" if self.keep_ratio or self.resize != self.size else ""
         mean, std = (" ".join(f"{value:.4g}" for value in values) for values in (self.mean, self.std))
         resize = f"{self.resize[0]}x{self.resize[1]}"
-        return f"{verb} {resize} ({self.interpolation}){crop}, {self.channels}, mean {mean}, std {std}"
+        bits = f"{self.bit_depth} of 16 bits, " if self.bit_depth else ""
+        return f"{bits}{verb} {resize} ({self.interpolation}){crop}, {self.channels}, mean {mean}, std {std}"
 
     def _resized(self, height: int, width: int) -> tuple[int, int]:
         if not self.keep_ratio:

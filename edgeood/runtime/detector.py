@@ -73,11 +73,12 @@ class Detector:
         is_batch = type(images) is np.ndarray and images.shape[1:] == self._shape and images.dtype == self._dtype
         if is_batch and len(images):
             return Result(self._run(images), self._description.classes.names)
-        result = Result.joined(list(self._results(images, every)) or [self._no_results()])
         if is_one_image(images, self._shape):
-            if result.errors:
+            ((batch, result),) = self.batches(next(open_once(images, self._shape, every)))
+            if batch.is_damaged:
                 raise UnreadableImageError(result.errors[0])
             return result[0]
+        result = Result.joined(list(self._results(images, every)) or [self._no_results()])
         if is_one_video(images) and len(result.errors) == len(result):
             raise UnreadableImageError(result.errors[0])
         for error in result.errors.values():

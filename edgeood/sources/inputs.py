@@ -52,6 +52,7 @@ def resolve_input(
         interpolation=options.interpolation or base.interpolation,
         channels="gray" if depth == 1 else options.channel_order or base.channels,
         channels_last=channels_last,
+        bit_depth=options.bit_depth,
     )
     return InputSpec(shape, dtype, preprocessing)
 
