@@ -116,6 +116,14 @@ def test_a_folder_that_is_no_class_is_not_learned_as_normal(cnn, write_folder, t
     assert edgeood.export(cnn, root, tmp_path, classes=classes, keep_strangers=True, **HALF).images == 160
 
 
+def test_a_folder_that_is_set_aside_does_not_count_towards_the_rate(cnn, write_folder, tmp_path):
+    frames, labels = pictures(10)
+    folders = [NAMES[each] for each in labels] + ["unknown"] * 30
+    root = write_folder(np.concatenate([frames, networks.strangers(30)]), folders)
+    with pytest.raises(edgeood.EdgeoodError, match="10 different images cannot support"):
+        edgeood.export(cnn, root, tmp_path, classes=NAMES, **HALF)
+
+
 @pytest.mark.parametrize("order", [[0, 1, 2, 4, 5, 6, 7, 8, 9, 3], [1, 0, *range(2, 10)]])
 def test_misnamed_classes_are_refused_and_named(export, save, order):
     frames, labels = pictures(200, classes=10)

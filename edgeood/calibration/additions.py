@@ -59,9 +59,14 @@ class Additions:
             _refuse_both(data, kept, extracted.records["digest"], calibration.rejected_digests)
             if not len(kept):
                 return Added(calibration)
-            _require_site(len(kept))
             belonging, scenes = keep_belonging(
-                self._score.anatomy, described.classes, extracted, kept, data, keep_strangers=keep_strangers
+                self._score.anatomy,
+                described.classes,
+                extracted,
+                kept,
+                data,
+                keep_strangers=keep_strangers,
+                require=_require_site,
             )
             _require_site(len(np.unique(scenes)))
             _, first, scene_of = np.unique(scenes, return_index=True, return_inverse=True)

@@ -1,6 +1,6 @@
 """From a data set to the rows that a method is fitted on, and those that its threshold comes from."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
@@ -17,7 +17,7 @@ from edgeood.calibration.strangers import find_strangers
 from edgeood.calibration.threshold import Fit, cross_fit, images_needed, one_a_scene, require_enough
 from edgeood.data.classes import Classes
 from edgeood.data.datasets import Dataset
-from edgeood.errors import EdgeoodError, some_of
+from edgeood.errors import some_of
 from edgeood.graph.anatomy import Anatomy
 from edgeood.graph.pixels import PixelLayout
 from edgeood.progress import log
@@ -67,10 +67,14 @@ def select(network: DeployedNetwork, extractor: Extractor, data: Dataset, recipe
     with ExitStack() as stack:
         extracted = stack.enter_context(extractor.extract(data))
         require_enough(len(extracted.usable), recipe.false_alarm_rate, "usable")
-        digests, classes = extracted.records["digest"], network.source.classes
-        require_enough(len(np.unique(digests[extracted.usable])), recipe.false_alarm_rate, "different")
         kept, scenes = keep_belonging(
-            network.anatomy, classes, extracted, extracted.usable, data, keep_strangers=recipe.keep_strangers
+            network.anatomy,
+            network.source.classes,
+            extracted,
+            extracted.usable,
+            data,
+            keep_strangers=recipe.keep_strangers,
+            require=lambda count: require_enough(count, recipe.false_alarm_rate, "different"),
         )
         records = extracted.records[kept]
         rows = Rows(extracted.store, kept, records["predicted"], len(kept))
@@ -106,14 +110,20 @@ def altered_rows(
 
 
 def keep_belonging(
-    anatomy: Anatomy, classes: Classes, extracted: Extracted, kept: Array, data: Dataset, *, keep_strangers: bool
+    anatomy: Anatomy,
+    classes: Classes,
+    extracted: Extracted,
+    kept: Array,
+    data: Dataset,
+    *,
+    keep_strangers: bool,
+    require: Callable[[int], None],
 ) -> tuple[Array, Array]:
-    """Those of the `kept` rows that belong, and their scenes."""
+    """Those of the `kept` rows that belong, and their scenes. `require` refuses too few different images."""
     if not keep_strangers:
         kept = kept[~np.isin(extracted.records["group"][kept], foreign_folders(data, classes))]
     records = extracted.records[kept]
-    if len(np.unique(records["digest"])) < 2:
-        raise EdgeoodError("Fewer than two different images are left. Add images, or give --keep-strangers.")
+    require(len(np.unique(records["digest"])))
     rows = Rows(extracted.store, kept, records["predicted"], len(kept))
     scenes = scenes_of(rows, anatomy, data, kept, records)
     require_scenes(data, kept, scenes)
