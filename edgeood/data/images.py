@@ -86,7 +86,7 @@ def _decode(picture: Picture, preprocessing: Preprocessing, *, may_shrink: bool)
             return _converted(ImageOps.exif_transpose(converted), preprocessing)
         if image is picture:  # the caller's own, which must stay as it is
             return _converted(ImageOps.exif_transpose(image), preprocessing)
-        if may_shrink:
+        if may_shrink and preprocessing.interpolation != "opencv":  # which reads single pixels, not their means
             _decode_smaller(image, preprocessing)
         ImageOps.exif_transpose(image, in_place=True)
         image.load()

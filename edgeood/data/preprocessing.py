@@ -1,20 +1,34 @@
 """From a decoded image to the network's input. Calibration and prediction both run this code."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
 
 from edgeood.arrays import Array
+from edgeood.data.filters import two_tap_resize
 from edgeood.errors import EdgeoodError, require_choice
 
-INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos", "box", "hamming")
+INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos", "box", "hamming", "opencv")
 _LONGEST_STRIP = 16  # to 1; up to there the whole image is resized, exactly as the source libraries do
 
 
 @dataclass(frozen=True)
+class Letterbox:
+    """Scale the picture, up or down, to fit inside the network's size, and pad the rest."""
+
+    value: int = 114  # of the padding, in every channel
+    centred: bool = True  # or padded at the bottom and the right
+
+    def __post_init__(self) -> None:
+        if isinstance(self.value, bool) or not isinstance(self.value, int) or not 0 <= self.value <= 255:
+            raise EdgeoodError(f"A letterbox cannot be padded with {self.value!r}. Give a whole number from 0 to 255.")
+
+
+@dataclass(frozen=True)
 class Preprocessing:
-    """Resize, crop the centre to `size`, then (pixel / 255 - mean) / std. Sizes are (height, width)."""
+    """Resize, crop the centre or pad to `size`, then (pixel / 255 - mean) / std. Sizes are (height, width)."""
 
     size: tuple[int, int]
     resize: tuple[int, int]
@@ -26,8 +40,16 @@ class Preprocessing:
     channels_last: bool = False
     crop_rounding: str = "even"  # of a half-pixel margin: torchvision rounds to even, transformers down
     bit_depth: int | None = None  # of pictures that come in 16 bits; None takes them all
+    letterbox: Letterbox | None = None  # with one, `keep_ratio` has no effect
 
     def __post_init__(self) -> None:
+        given: object = self.letterbox
+        if isinstance(given, Mapping):  # as `asdict` leaves it
+            object.__setattr__(self, "letterbox", Letterbox(**given))
+        if self.letterbox and tuple(self.resize) != tuple(self.size):
+            raise EdgeoodError(
+                "A letterbox fits the whole picture in, and crops nothing. Leave out --resize and --crop."
+            )
         require_choice("--interpolation", self.interpolation, INTERPOLATIONS)
         require_choice("--channel-order", self.channels, ("rgb", "bgr", "gray"))
         require_choice("--bit-depth", 16 if self.bit_depth is None else self.bit_depth, range(8, 17))
@@ -61,17 +83,27 @@ class Preprocessing:
         return (1 / (255 * std)).astype(np.float32), (-mean / std).astype(np.float32)
 
     def pixels(self, image: Image.Image) -> Array:
-        """The resized and cropped image as uint8 [height, width, channels]."""
+        """The resized image, cropped or padded, as uint8 [height, width, channels]."""
         height, width = self._resized(image.height, image.width)
-        top, left = self._margin(height - self.size[0]), self._margin(width - self.size[1])
-        crop = (left, top, left + self.size[1], top + self.size[0])
+        if self.letterbox is None:
+            top, left = self._margin(height - self.size[0]), self._margin(width - self.size[1])
+            return self._part(image, height, width, (left, top, left + self.size[1], top + self.size[0]))
+        top, left = ((self.size[0] - height) // 2, (self.size[1] - width) // 2) if self.letterbox.centred else (0, 0)
+        padded = np.full((*self.size, self.depth), self.letterbox.value, np.uint8)
+        padded[top : top + height, left : left + width] = self._part(image, height, width, (0, 0, width, height))
+        return padded
+
+    def _part(self, image: Image.Image, height: int, width: int, crop: tuple[int, int, int, int]) -> Array:
+        if self.interpolation == "opencv":
+            whole = np.asarray(image).reshape(image.height, image.width, self.depth)
+            return two_tap_resize(whole, (height, width), (range(*crop[1::2]), range(*crop[::2])))
         method = Image.Resampling[self.interpolation.upper()]
         if height * width <= _LONGEST_STRIP * self.resize[0] * self.resize[1]:
             resized = image.resize((width, height), method).crop(crop)
         else:  # a thin strip would grow huge, so only the part that is kept is resized
             x0, y0, x1, y1 = np.multiply(crop, image.size * 2) / ((width, height) * 2)
             resized = image.resize(self.size[::-1], method, (x0, y0, x1, y1))
-        return np.asarray(resized).reshape(*self.size, self.depth)
+        return np.asarray(resized).reshape(resized.height, resized.width, self.depth)
 
     def normalise(self, pixels: Array, out: Array) -> None:
         """Write uint8 [height, width, channels] into `out`, one image of the network's input."""
@@ -87,12 +119,18 @@ class Preprocessing:
     def describe(self) -> str:
         verb = "scale to cover" if self.keep_ratio else "stretch to"
         crop = f", crop {self.size[0]}x{self.size[1]}" if self.keep_ratio or self.resize != self.size else ""
+        if self.letterbox:
+            where = "around it" if self.letterbox.centred else "at the bottom and right"
+            verb, crop = "scale to fit", f", pad with {self.letterbox.value} {where}"
         mean, std = (" ".join(f"{value:.4g}" for value in values) for values in (self.mean, self.std))
         resize = f"{self.resize[0]}x{self.resize[1]}"
         bits = f"{self.bit_depth} of 16 bits, " if self.bit_depth else ""
         return f"{bits}{verb} {resize} ({self.interpolation}){crop}, {self.channels}, mean {mean}, std {std}"
 
     def _resized(self, height: int, width: int) -> tuple[int, int]:
+        if self.letterbox:
+            gain = min(self.size[0] / height, self.size[1] / width)
+            return max(round(height * gain), 1), max(round(width * gain), 1)
         if not self.keep_ratio:
             return self.resize
         if self.resize[0] == self.resize[1]:
