@@ -48,6 +48,14 @@ def test_videos_take_their_place_in_folders_globs_and_lists(loaded, clip, write_
         assert (result.frame, result.time) == ([None, 0, 15, None], [None, 0, 0.6, None])
 
 
+def test_a_title_that_is_not_utf_8_does_no_harm(tmp_path):
+    path = write_video(
+        tmp_path / "a.avi", FRAMES[:2], prepare=lambda each: each.container.metadata.update(title="caf?")
+    )
+    path.write_bytes(path.read_bytes().replace(b"caf?", "café".encode("latin-1")))
+    np.testing.assert_array_equal(first_picture(path), FRAMES[0])
+
+
 @pytest.mark.parametrize("every", [0, -1, 1.5])
 def test_every_is_a_whole_number(loaded, clip, every):
     with pytest.raises(edgeood.EdgeoodError, match="--every cannot be"):

@@ -18,6 +18,8 @@ _STATE_THEIR_LENGTH = ("mov", "matroska", "avi", "flv", "asf")  # of the others,
 _SKIP_DAMAGE = ("matroska", "flv")  # their readers look for the next whole part, and raise nothing
 _LONGEST_HEADER = 256  # bytes between two packets
 _MAY_BE_MISSING = 0.2  # seconds, besides a frame; writers round the length, and count the sound's padding
+# Before version 19, PyAV refuses a file whose title is not UTF-8 unless it is told otherwise.
+ANY_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
 
 
 class Fault(Enum):
@@ -34,9 +36,7 @@ class VideoFile:
         options = {"protocol_whitelist": "file", "format_whitelist": _FORMATS}
         try:
             # Without the prefix, a name like "tcp:camera.mp4" would be a URL.
-            self._container = av.open(
-                f"file:{Path(path).absolute()}", container_options=options, metadata_errors="replace"
-            )
+            self._container = av.open(f"file:{Path(path).absolute()}", "r", container_options=options, **ANY_METADATA)
         except av.FFmpegError as error:
             raise_if_exhausted(error)
             if isinstance(error, PermissionError):
@@ -68,7 +68,7 @@ class VideoFile:
                 if self._format in _SKIP_DAMAGE and packet.pos is not None:
                     has_skipped |= place is not None and packet.pos - place > _LONGEST_HEADER
                     place = max(place or 0, packet.pos) + packet.size
-                if packet.stream.index != self._video.index or (not packet.size and stamp is not None):
+                if packet.stream_index != self._video.index or (not packet.size and stamp is not None):
                     continue
                 if has_skipped and start > video_end + self.period:  # time alone may jump, at a varying rate
                     yield Fault.DAMAGED

@@ -10,7 +10,7 @@ from pathlib import Path
 import av
 from PIL import Image
 
-from edgeood.data.decoding import video_stream
+from edgeood.data.decoding import ANY_METADATA, video_stream
 from edgeood.data.images import MAX_PIXELS
 from edgeood.data.video import Frame, upright
 from edgeood.errors import EdgeoodError, require_choice
@@ -42,7 +42,10 @@ class LiveSource:
 
     def open(self, timeout: float) -> av.container.InputContainer:
         form, options = ("v4l2", {}) if self.is_device else (None, dict(_NETWORK))
-        return av.open(self.address, "r", form, container_options=options, timeout=timeout, metadata_errors="replace")
+        opened: av.container.InputContainer = av.open(
+            self.address, "r", form, container_options=options, timeout=timeout, **ANY_METADATA
+        )
+        return opened
 
 
 def live_source(given: str) -> LiveSource | None:
@@ -150,7 +153,7 @@ class _Connection:
             for packet in container.demux():  # of any stream, or one that sends only sound would never let go
                 if self._is_stopped:
                     return
-                if packet.stream.index != video.index:
+                if packet.stream_index != video.index:
                     continue
                 try:
                     frames = video.decode(packet)
