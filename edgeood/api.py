@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from edgeood.request import Request
 
 Labels = Literal["auto", "true", "pred"]
+Kind = Literal["classifier", "multi-label", "detector", "segmenter", "embedding"]
 Precision = Literal["fp32", "fp16", "int8"]
 Target = Literal["cpu", "tensorrt"]
 RuntimeName = Literal["auto", "cpu", "cuda", "tensorrt"]
@@ -51,6 +52,7 @@ def export(
     keep_strangers: bool = False,
     precision: Precision | None = None,
     target: Target | None = None,
+    kind: Kind | None = None,
     weights: StrPath | None = None,
     classes: StrPath | Sequence[str] | None = None,
     logits: str | None = None,
@@ -58,10 +60,14 @@ def export(
     size: int | Sequence[int] | None = None,
     resize: int | Sequence[int] | None = None,
     crop: float | None = None,
+    letterbox: bool | None = None,
+    pad_value: int | None = None,
+    pad_after: bool | None = None,
     interpolation: str | None = None,
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
     channel_order: Literal["rgb", "bgr"] | None = None,
+    layout: Literal["chw", "hwc"] | None = None,
     bit_depth: int | None = None,
     runtime: RuntimeName = "auto",
     gpu: int | None = None,
@@ -90,6 +96,7 @@ def export(
         keep_strangers: Do not set aside images that are unlike the rest, or in a folder that is no class.
         precision: Default: fp32.
         target: Whose INT8 form. Default: tensorrt with `engine`, else cpu.
+        kind: What the model is. Default: as its graph shows.
         weights: A fine-tuned checkpoint of the named architecture.
         classes: Class names in the order of the logits, or a file with one a line.
         logits: The output that holds the class scores, if several could.
@@ -97,10 +104,14 @@ def export(
         size: The network's input, as height and width.
         resize: The short side, or the exact size, before the crop.
         crop: The share of the short side to keep, instead of `resize`.
-        interpolation: One of Pillow's filters.
+        letterbox: Fit the whole picture in and pad the rest, instead of cropping or stretching it.
+        pad_value: Of a letterbox's bars, from 0 to 255. Default: 114.
+        pad_after: Pad at the bottom and the right, and not on both sides.
+        interpolation: One of Pillow's filters, or `opencv` for OpenCV's default.
         mean: Of pixels scaled to 0..1, in R, G, B order.
         std: Likewise.
         channel_order: What the network takes.
+        layout: How a flat input holds a colour picture.
         bit_depth: How many bits the pictures that come in 16 really have. Default: as `data` shows.
         runtime: Where the network runs during calibration.
         gpu: A GPU's number. Giving one rules the CPU out.
@@ -132,6 +143,7 @@ def calibrate(
     keep_strangers: bool = False,
     precision: Precision | None = None,
     target: Target | None = None,
+    kind: Kind | None = None,
     weights: StrPath | None = None,
     classes: StrPath | Sequence[str] | None = None,
     logits: str | None = None,
@@ -139,10 +151,14 @@ def calibrate(
     size: int | Sequence[int] | None = None,
     resize: int | Sequence[int] | None = None,
     crop: float | None = None,
+    letterbox: bool | None = None,
+    pad_value: int | None = None,
+    pad_after: bool | None = None,
     interpolation: str | None = None,
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
     channel_order: Literal["rgb", "bgr"] | None = None,
+    layout: Literal["chw", "hwc"] | None = None,
     bit_depth: int | None = None,
     runtime: RuntimeName = "auto",
     gpu: int | None = None,
@@ -223,6 +239,7 @@ def compare(
     keep_strangers: bool = False,
     precision: Precision | None = None,
     target: Target | None = None,
+    kind: Kind | None = None,
     weights: StrPath | None = None,
     classes: StrPath | Sequence[str] | None = None,
     logits: str | None = None,
@@ -230,10 +247,14 @@ def compare(
     size: int | Sequence[int] | None = None,
     resize: int | Sequence[int] | None = None,
     crop: float | None = None,
+    letterbox: bool | None = None,
+    pad_value: int | None = None,
+    pad_after: bool | None = None,
     interpolation: str | None = None,
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
     channel_order: Literal["rgb", "bgr"] | None = None,
+    layout: Literal["chw", "hwc"] | None = None,
     bit_depth: int | None = None,
     runtime: RuntimeName = "auto",
     gpu: int | None = None,
@@ -283,6 +304,7 @@ def evaluate(
 def inspect(
     model: Any,
     *,
+    kind: Kind | None = None,
     weights: StrPath | None = None,
     classes: StrPath | Sequence[str] | None = None,
     logits: str | None = None,
@@ -290,10 +312,14 @@ def inspect(
     size: int | Sequence[int] | None = None,
     resize: int | Sequence[int] | None = None,
     crop: float | None = None,
+    letterbox: bool | None = None,
+    pad_value: int | None = None,
+    pad_after: bool | None = None,
     interpolation: str | None = None,
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
     channel_order: Literal["rgb", "bgr"] | None = None,
+    layout: Literal["chw", "hwc"] | None = None,
     bit_depth: int | None = None,
 ) -> ModelInfo | BundleInfo:
     """For a model, its candidate and chosen taps. For an exported folder, how it was made."""

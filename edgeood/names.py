@@ -25,6 +25,7 @@ REASONS = (
 
 PREFIX = "edgeood/"  # of every node and tensor that edgeood adds
 RESTORED_REASON = f"{PREFIX}{REASON}"  # what `load` adds to a graph that has no such output
+GLIMPSE = f"{PREFIX}glimpse"  # a few of the input's values, by which a monitor tells scenes apart without logits
 METADATA_KEY = "edgeood"
 
 MODEL_FILE = "model.onnx"
@@ -33,6 +34,14 @@ ENGINE_FILE = "model.engine"
 ENGINE_RECORD_FILE = "model.engine.json"
 TIMING_CACHE_FILE = "model.timing-cache"
 
+CLASSIFIER, MULTI_LABEL, DETECTOR, SEGMENTER, EMBEDDING = KINDS = (
+    "classifier",
+    "multi-label",
+    "detector",
+    "segmenter",
+    "embedding",
+)
+WITH_CLASSES = (CLASSIFIER, MULTI_LABEL)  # the kinds that have logits
 PRECISIONS = ("fp32", "fp16", "int8")
 TARGETS = ("cpu", "tensorrt")
 RUNTIMES = ("auto", "cpu", "cuda", "tensorrt")

@@ -13,6 +13,7 @@ StrPath = str | PathLike[str]
 class ModelOptions:
     """What a model may not say about itself. None leaves it to the model."""
 
+    kind: str | None = None
     weights: StrPath | None = None
     classes: StrPath | tuple[str, ...] | None = None
     logits: str | None = None
@@ -25,12 +26,21 @@ class ModelOptions:
     std: tuple[float, ...] | None = None
     channel_order: str | None = None
     bit_depth: int | None = None
+    letterbox: bool | None = None
+    pad_value: int | None = None
+    pad_after: bool | None = None
+    layout: str | None = None
+    as_version_1: bool = False  # for such a calibration: no Ultralytics preprocessing, and logits as found then
     no_ema: bool = False  # for a calibration of version 0.1, which passed over a checkpoint's averaged weights
 
     @property
     def sets_preprocessing(self) -> bool:
         given = (self.size, self.resize, self.crop, self.interpolation, self.mean, self.std, self.channel_order)
-        return any(each is not None for each in given)
+        return any(each is not None for each in (*given, self.letterbox, self.pad_value, self.pad_after, self.layout))
+
+    @property
+    def pads(self) -> bool:
+        return bool(self.letterbox) or self.pad_value is not None or self.pad_after is not None
 
 
 def user_path(given: StrPath) -> Path:

@@ -9,7 +9,7 @@ from edgeood.data.preprocessing import InputSpec
 from edgeood.errors import EdgeoodError, NotApplicableError, require_choice
 from edgeood.graph.anatomy import Anatomy
 from edgeood.options import flag
-from edgeood.scores import DEFAULT_METHOD, METHODS, owners_of
+from edgeood.scores import DEFAULT_METHOD, METHODS, default_for, owners_of
 from edgeood.scores.base import Score
 
 
@@ -55,7 +55,13 @@ class Recipe:
         return replace(self, logits=logits, taps=taps, network_input=network_input)
 
     def make_score(self, anatomy: Anatomy) -> Score:
-        method = METHODS[self.method]
+        method = default_for(anatomy) if self.method == DEFAULT_METHOD else METHODS[self.method]
+        if method.needs_classes and anatomy.logits is None:
+            others = ", ".join(name for name, each in METHODS.items() if not each.needs_classes)
+            raise NotApplicableError(
+                f"{self.method} needs a classifier's classes, and this network has none.\n"
+                f"Leave out --method, or choose from: {others}."
+            )
         if method.needs_head and anatomy.head is None:
             raise NotApplicableError(
                 f"{self.method} needs logits that are one linear layer of a feature vector, and this network's are "

@@ -17,6 +17,7 @@ class Record(dict[str, Any]):
 @dataclass(frozen=True, eq=False)
 class DetectorSummary(Record):
     model: str
+    kind: str
     method: str
     precision: str
     target: str | None
@@ -132,6 +133,7 @@ class TapInfo(Record):
 @dataclass(frozen=True, eq=False)
 class ModelInfo(Record):
     model: str
+    kind: str
     input: dict[str, Any]
     classes: int
     opset: int
@@ -204,7 +206,7 @@ class InsideSummary(SetSummary):
     false_alarm_rate: float
     accuracy: float | None
     accuracy_on_accepted: float | None
-    classes_are: str  # "true" or "predicted"
+    classes_are: str | None  # "true" or "predicted"; None if the model has no classes
     by_class: list[ClassRate]  # the highest rate first
 
 

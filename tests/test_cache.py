@@ -9,7 +9,7 @@ from networks import HALF, inputs, pictures
 from PIL import Image
 
 import edgeood
-from edgeood.calibration import cache
+from edgeood import cache
 from edgeood.calibration.store import Store
 
 

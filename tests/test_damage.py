@@ -12,7 +12,7 @@ from networks import HALF, inputs, pictures
 from PIL import Image
 
 import edgeood
-from edgeood.calibration.cache import cache_root
+from edgeood.cache import cache_root
 from edgeood.graph import io
 from edgeood.scratch import scratch_folder
 

@@ -253,19 +253,14 @@ def test_a_single_logit_is_two_classes(detector, save, cnn, ending, method):
     np.testing.assert_allclose(one.ood_score, two.ood_score, atol=1e-3, rtol=1e-3)
 
 
-def test_what_is_no_classifier_is_refused_with_the_reason(save):
+def test_what_is_no_classifier_is_taken_for_what_it_is(save):
     g = Graph(SHAPE)
     cnn_embedding(g)
     g.conv("stage1", 8, 3, name="mask")
-    g.Reshape(g.conv("stage3", 24, 6), [-1, 6, 16], name="boxes")
-    cases = {
-        "embedding": (["N", 24], "no classifier head"),
-        "mask": (["N", 3, 16, 16], "segmenter"),
-        "boxes": (["N", 6, 16], "detector"),
-    }
-    for name, (shape, reason) in cases.items():
-        with pytest.raises(edgeood.EdgeoodError, match=reason):
-            edgeood.inspect(save(g.model(**{name: shape})))
+    g.Reshape(g.conv("stage3", 24, 6), [-1, 6, 16], name="found")
+    cases = {"embedding": ["N", 24], "mask": ["N", 3, 16, 16], "found": ["N", 6, 16]}
+    kinds = [edgeood.inspect(save(g.model(**{name: shape}))).kind for name, shape in cases.items()]
+    assert kinds == ["embedding", "segmenter", "detector"]
 
 
 LAYERS = ["conv", "down", "residual", "dense", "pool", "gate", "channels last", "split"]

@@ -76,3 +76,18 @@ def test_a_bad_class_file_is_explained(cnn, tmp_path, content, message):
 def test_a_name_that_two_classes_share_names_neither():
     classes = Classes(("crane", "tench", "crane"), (("n1", "n2", "n3"),))
     assert classes.indices(["crane", "tench", "n3"]) == [None, 1, 2]
+
+
+@pytest.mark.parametrize("names", [["ant", "bee", "cat", "dog", "eel"], ["1", "2", "3", "4", "5"]])
+def test_numbered_classes_take_the_names_of_folders_that_the_predictions_confirm(detector, cnn, write_folder, names):
+    frames, labels = pictures(100)
+    found = detector(cnn, write_folder(frames, ["unknown"] * 5 + [names[each] for each in labels[5:]]), **HALF)
+    assert list(found.description.classes.names) == names
+    assert found.description.labels.startswith("true")
+
+
+def test_folders_in_another_order_name_no_class(detector, cnn, write_folder, caplog):
+    frames, labels = pictures(100)
+    found = detector(cnn, write_folder(frames, [["bee", "ant", "cat", "dog", "eel"][each] for each in labels]), **HALF)
+    assert found.description.classes.names == tuple("01234")
+    assert "do not follow the folders' order" in caplog.text

@@ -225,13 +225,42 @@ def test_a_hugging_face_classifier(detector, tmp_path, kind):
     np.testing.assert_allclose(found(batch).logits, module.eval()(batch).logits.detach(), atol=1e-5)
 
     module.base_model.save_pretrained(tmp_path / "model")
-    with pytest.raises(edgeood.EdgeoodError, match="no trained classifier head"):
-        edgeood.inspect(f"hf:{tmp_path / 'model'}")
+    assert edgeood.inspect(f"hf:{tmp_path / 'model'}", size=32).kind == "embedding"
 
 
 def test_a_timm_model_without_a_head_and_an_unknown_name():
-    with pytest.raises(edgeood.EdgeoodError, match="no classifier head"):
-        edgeood.inspect(timm.create_model("test_resnet", num_classes=0))
+    assert edgeood.inspect(timm.create_model("test_resnet", num_classes=0), size=32).kind == "embedding"
     for name in ("timm:resnet5", "torchvision:resnet5"):
         with pytest.raises(edgeood.EdgeoodError, match="resnet5"):
             edgeood.inspect(name)
+
+
+def test_a_torchvision_segmenter_with_classes_of_its_own(detector, tmp_path):
+    module = torchvision.models.segmentation.lraspp_mobilenet_v3_large(weights_backbone=None, num_classes=3)
+    torch.save(module.state_dict(), tmp_path / "weights.pt")
+    found = detector("torchvision:lraspp_mobilenet_v3_large", pictures(20)[0], weights=tmp_path / "weights.pt", size=64)
+    assert found.description.kind == "segmenter"
+    assert all(each.startswith("backbone.") for each in found.description.taps)
+    batch = torch.randn(2, 3, 64, 64)
+    np.testing.assert_allclose(found(batch)["out"], module.eval()(batch)["out"].detach(), atol=1e-5)
+
+
+def test_a_librarys_model_is_converted_once_for_its_weights(tmp_path, caplog, monkeypatch):
+    monkeypatch.setenv("EDGEOOD_CACHE", str(tmp_path / "cache"))
+    caplog.set_level("INFO", "edgeood")
+
+    def converts(module):
+        caplog.clear()
+        torch.save(module.state_dict(), tmp_path / "weights.pt")
+        edgeood.export("timm:test_resnet", pictures(20)[0], tmp_path / "out", weights=tmp_path / "weights.pt", size=16)
+        np.testing.assert_allclose(
+            edgeood.load(tmp_path / "out")(inputs(2)).logits, logits_of(module, inputs(2)), atol=1e-5
+        )
+        return "Converting" in caplog.text
+
+    module = timm.create_model("test_resnet", num_classes=3)
+    assert [converts(module), converts(module)] == [True, False]
+    (kept,) = (tmp_path / "cache").rglob("*.onnx")
+    kept.write_bytes(kept.read_bytes()[:-9])
+    assert converts(module)
+    assert converts(timm.create_model("test_resnet", num_classes=3))

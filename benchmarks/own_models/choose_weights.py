@@ -4,6 +4,7 @@ The guards and the offsets by class take no part.
 """
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 from cases import arguments, over_cases, table
@@ -33,7 +34,7 @@ def measures_of(case):
     for part in ("test", *SETS):
         with case.rows(part) as rows:
             seen.append(graph(rows))
-    return [each[:, composite.MEASURED] for each in seen]
+    return [each[:, composite.MIXTURE.measured] for each in seen]
 
 
 def miss_rates(case):
@@ -41,7 +42,7 @@ def miss_rates(case):
     held_out, *sets = measures_of(case)
     rates = []
     for recipes, group in itertools.groupby(CANDIDATES, key=lambda each: each[:3]):
-        mixing, offset = composite.fit_parts(held_out, np.array(recipes, float))
+        mixing, offset = replace(composite.MIXTURE, recipes=np.array(recipes, float)).fit_parts(held_out)
         parts = [each @ mixing + offset for each in sets]
         for *_, weights in group:
             inside, *outside = ((each * weights).max(axis=1) for each in parts)
@@ -57,7 +58,9 @@ def main():
         return (rates[is_used].mean(axis=0) @ IMPORTANCE).argmin()
 
     left_out = {each: rates[domains == each, best_on(domains != each)] for each in dict.fromkeys(domains)}
-    shipped = CANDIDATES.index((*map(tuple, composite.RECIPES.tolist()), tuple(composite.PART_WEIGHTS.tolist())))
+    shipped = CANDIDATES.index(
+        (*map(tuple, composite.MIXTURE.recipes.tolist()), tuple(composite.MIXTURE.weights.tolist()))
+    )
     best = best_on(domains != "")
     rows = [[f"{domain} left out", *each.mean(axis=0)] for domain, each in left_out.items()]
     rows.append(["All cases, each left out", *np.concatenate(list(left_out.values())).mean(axis=0)])

@@ -10,14 +10,14 @@ def _noisy(pixels, random, deviation):
     return pixels + random.normal(0, deviation, np.shape(pixels))
 
 
-def _smooth_field(side, random):
-    return np.asarray(Image.fromarray(random.rand(3, 3).astype(np.float32)).resize((side, side)))[..., None]
+def _smooth_field(image, random):
+    return np.asarray(Image.fromarray(random.rand(3, 3).astype(np.float32)).resize(image.size))[..., None]
 
 
 def covered(image, random):
     """A thumb or tape: a little tinted light comes through."""
     tint = random.uniform(5, 70) * np.array([1, random.uniform(0.3, 1), random.uniform(0.3, 1)])
-    return _noisy(tint * (0.6 + 0.4 * _smooth_field(image.width, random)), random, 1.5)
+    return _noisy(tint * (0.6 + 0.4 * _smooth_field(image, random)), random, 1.5)
 
 
 def dark(image, random):
@@ -52,7 +52,7 @@ def colour_lost(image, random):
 
 
 def half_blocked(image, random):
-    return np.where(_smooth_field(image.width, random) > 0.5, random.uniform(0, 40), image)
+    return np.where(_smooth_field(image, random) > 0.5, random.uniform(0, 40), image)
 
 
 def torn(image, random):

@@ -13,9 +13,11 @@ from edgeood.errors import EdgeoodError
 from edgeood.files import require_replaceable
 from edgeood.graph import io
 from edgeood.graph.builder import name_of, with_outputs
+from edgeood.graph.flat_inputs import unflattened
 from edgeood.graph.head import read_head
 from edgeood.graph.inputs import take_pixels
 from edgeood.graph.probe import probe_inputs
+from edgeood.graph.zip_maps import has_maps, put_maps_back
 from edgeood.options import StrPath
 from edgeood.progress import printable
 from edgeood.runtime.description import Description, model_path
@@ -72,15 +74,17 @@ class Bundle:
 
     def score(self, calibration: Calibration) -> Score:
         """The calibration's score, for this bundle's network."""
-        spec = self.description.input
-        head = read_head(self.network(), calibration.embedding.tensor, probe_inputs(spec.shape, spec.dtype))
+        spec, head = self.description.input, None
+        if self.description.has_classes:
+            head = read_head(self.network(), calibration.embedding.tensor, probe_inputs(spec.shape, spec.dtype))
         return calibration.make_score(head, self.folder / names.CALIBRATION_FILE)
 
     def with_pixel_input(self, *, planar: bool = False) -> "Bundle":
         """With a graph that takes 0..255 RGB: uint8 [N, H, W, C] or, if `planar`, float32 [N, C, H, W]."""
         steps = self.description.input.require_preprocessing()
         is_bgr = steps.channels == "bgr"
-        graph = take_pixels(self.graph, *steps.affine, channels_last=steps.channels_last, bgr=is_bgr, planar=planar)
+        graph = unflattened(self.graph, steps.shape)
+        graph = take_pixels(graph, *steps.affine, channels_last=steps.channels_last, bgr=is_bgr, planar=planar)
         steps = replace(
             steps,
             mean=(0.0,) * steps.depth,
@@ -92,16 +96,19 @@ class Bundle:
         spec = replace(self.description.input, shape=steps.shape, dtype=dtype, preprocessing=steps)
         return replace(self, graph=graph, description=replace(self.description, input=spec))
 
-    def write_graph(self, folder: Path) -> "Bundle":
+    def write_graph(self, folder: Path, *, with_maps: bool = True) -> "Bundle":
         """Save the graph there with its description and its checksum."""
         self.graph.metadata_props.update(self.description.to_metadata())
         self.graph.producer_name, self.graph.producer_version = "edgeood", names.VERSION
         io.save(self.graph, path := folder / names.MODEL_FILE)
+        if with_maps and has_maps(self.graph.metadata_props):
+            put_maps_back(path)
         seal(path)
         return replace(self, path=path)
 
     def write_labels(self, path: Path) -> None:
-        path.write_text("".join(f"{printable(name)}\n" for name in self.description.classes.names), "utf-8")
+        if self.description.has_classes:
+            path.write_text("".join(f"{printable(name)}\n" for name in self.description.classes.names), "utf-8")
 
 
 def is_bundle_graph(path: Path) -> bool:

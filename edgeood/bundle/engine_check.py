@@ -1,5 +1,7 @@
 """Comparing a new engine with its graph, and refusing one that would give other verdicts."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from edgeood import names
@@ -21,16 +23,26 @@ _EXPOSURES = [(128, 60), (128, 25), (100, 45), (160, 45), (40, 20), (215, 25), (
 
 
 def check_engine(
-    engine: Runtime, graph: Runtime, description: Description, *, reduced: bool, images: Array | None = None
+    engine: Runtime,
+    graph: Runtime,
+    description: Description,
+    *,
+    reduced: bool,
+    images: Array | None = None,
+    own: Sequence[str] = (names.LOGITS,),
 ) -> EngineDifference:
-    """`images` are real inputs, if there are any at hand. Made-up ones are always used too."""
+    """`images` are real inputs, if there are any at hand. Made-up ones are always used too.
+
+    `own` names the network's outputs to compare.
+    """
     inputs = made_up_inputs(description)
     inputs = inputs if images is None else np.concatenate([inputs, images])
     expected, actual = graph.run(inputs), engine.run(inputs)
     for _ in range(3):  # a camera's way: one at a time, which ends in a CUDA graph
         alone = engine.run(inputs[:1])
-    expected = {name: np.concatenate([expected[name], expected[name][:1]]) for name in names.REQUIRED_OUTPUTS}
-    actual = {name: np.concatenate([actual[name], alone[name]]) for name in names.REQUIRED_OUTPUTS}
+    compared = (*own, names.OOD_SCORE, names.IS_OOD)
+    expected = {name: np.concatenate([expected[name], expected[name][:1]]) for name in compared}
+    actual = {name: np.concatenate([actual[name], alone[name]]) for name in compared}
 
     scores = expected[names.OOD_SCORE].astype(np.float64)
     moved, distance = np.abs(actual[names.OOD_SCORE] - scores), np.abs(scores - description.threshold)
@@ -38,9 +50,9 @@ def check_engine(
     typical = max(float(np.median(distance)), _SMALLEST_DISTANCE * abs(description.threshold))
     allowed = (REDUCED_SCORE_TOLERANCE if reduced else SCORE_TOLERANCE) * np.maximum(distance, typical)
     agrees = actual[names.IS_OOD] == expected[names.IS_OOD]
-    logits = relative_difference(actual[names.LOGITS], expected[names.LOGITS])
+    logits = max((relative_difference(actual[name], expected[name]) for name in own), default=0.0)
     problems = {
-        f"its logits are off by {logits:.2g} of their range": not logits <= LOGIT_TOLERANCE,
+        f"its {' and '.join(own)} are off by {logits:.2g} of their range": not logits <= LOGIT_TOLERANCE,
         f"its scores are off by up to {moved.max():.3g}": not (moved <= allowed).all(),
         "its verdicts differ from the graph's": not (agrees | (distance <= allowed)).all(),
         "its verdicts do not follow from its scores": not np.array_equal(

@@ -7,6 +7,7 @@ from edgeood import names
 from edgeood.arrays import Array
 from edgeood.bundle.bundle import Bundle
 from edgeood.bundle.engine_check import check_engine
+from edgeood.bundle.graph_check import compared_outputs
 from edgeood.checksums import sha256
 from edgeood.errors import EdgeoodError, NotInstalledError
 from edgeood.files import opens_with, require_replaceable
@@ -16,7 +17,7 @@ from edgeood.results import EngineProblem, EngineSummary
 from edgeood.runtime import cuda
 from edgeood.runtime.base import require_tensorrt_form
 from edgeood.runtime.engine import EngineRuntime
-from edgeood.runtime.engine_builder import build_engine, require_builder
+from edgeood.runtime.engine_builder import batch_limits, build_engine, require_builder
 from edgeood.runtime.engine_record import EngineRecord, rebuild_advice
 from edgeood.runtime.ort import OrtRuntime
 from edgeood.runtime.tensorrt_library import tensorrt_version
@@ -53,7 +54,7 @@ def write_engine(
     """Build into `scratch`, starting from the timing cache in `folder`. `images` are real inputs to check it on."""
     description = bundle.description
     require_tensorrt_form(description.target)
-    version = tensorrt_version()
+    version, (opt_batch, max_batch) = tensorrt_version(), batch_limits(bundle.graph, opt_batch, max_batch)
     name, hardware = (None, None) if gpu is None else (cuda.gpu_name(gpu), cuda.hardware(gpu))
     reference = None if gpu is None else OrtRuntime(bundle.path)  # first, so that its failure wastes no build
     log.info("Building the engine with %s on %s", version, name or "no GPU")
@@ -63,7 +64,8 @@ def write_engine(
     difference = None
     if gpu is not None and reference is not None:
         running, reduced = EngineRuntime(engine.plan, gpu), is_reduced(bundle.graph.graph)
-        difference = check_engine(running, reference, description, reduced=reduced, images=images)
+        own = compared_outputs(bundle.network(), description)
+        difference = check_engine(running, reference, description, reduced=reduced, images=images, own=own)
 
     (scratch / names.ENGINE_FILE).write_bytes(engine.plan)
     (scratch / names.TIMING_CACHE_FILE).write_bytes(engine.timing_cache)

@@ -40,7 +40,8 @@ def fuse(network: ir.Model, score: Score, calibration: Calibration, outputs: Col
         raise EdgeoodError(
             f"The network has a tensor named {taken[0]} itself. Rename it, or leave that out of --outputs."
         )
-    others = list(op.model.graph.outputs)[1:-2]  # the network's own, which go last
+    # A classifier's further outputs go last. Other networks' stay first, where their programs look for them.
+    others = list(op.model.graph.outputs)[1:-2] if description.has_classes else []
     for each in others:
         op.model.graph.outputs.remove(each)
     if names.P_VALUE in outputs:
@@ -66,7 +67,9 @@ def fuse_score(network: ir.Model, score: Score, statistics: Statistics, threshol
 
 def require_outputs(score: Score, method: str, outputs: Collection[str]) -> None:
     if names.TRAJECTORY in outputs and not score.layers:
-        raise EdgeoodError(f"{method} looks at one layer, so it has no trajectory. Leave that out of --outputs.")
+        raise EdgeoodError(
+            f"{method} gives no number for each layer here, so it has no trajectory. Leave that out of --outputs."
+        )
     if names.HEATMAP in outputs:
         Heatmap(score.anatomy)  # which says why, if the network cannot have one
 

@@ -3,6 +3,7 @@
 import hashlib
 import io
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 from PIL import Image
@@ -43,7 +44,9 @@ def retaken(pixels: Array, random: np.random.RandomState) -> Array:
         return (pixels + random.normal(0, random.uniform(0.5, 2.5) / 255, pixels.shape)).clip(0, 1)
     if kind == 1:
         return (pixels * random.uniform(0.92, 1.08)).clip(0, 1)
-    image = Image.fromarray(np.rint(255 * pixels.clip(0, 1)).astype(np.uint8).squeeze())
+    image = Image.fromarray(
+        np.rint(255 * pixels.clip(0, 1)).astype(np.uint8).squeeze(2 if pixels.shape[2] == 1 else ())
+    )
     image.save(compressed := io.BytesIO(), "JPEG", quality=random.randint(70, 96))
     return np.array(Image.open(compressed), np.float32).reshape(pixels.shape) / np.float32(255)
 
@@ -77,7 +80,7 @@ class Altered(Images):
         originals = self._source.recall(spec, np.array([row for _, row in self.items], np.int64))
         for first in range(0, self.count, BATCH_SIZE):
             items = self.items[first : first + BATCH_SIZE]
-            inputs = np.array([self._change(next(originals), change, spec) for change, _ in items], spec.dtype)
+            inputs = np.array([self._layout.changed(next(originals), partial(_changed, change)) for change, _ in items])
             yield Batch(inputs, np.full(len(items), NO_GROUP), np.zeros(len(items), np.int64), [None] * len(items))
 
     def subset(self, indices: Array) -> "Altered":
@@ -87,10 +90,9 @@ class Altered(Images):
         source = self._source.identity()
         return source and hashlib.sha256(repr((_VERSION, source, self._layout, self.items)).encode()).hexdigest()
 
-    def _change(self, image: Array, change: str, spec: InputSpec) -> Array:
-        # Seeded by the picture, so that neither the files' order nor an unreadable neighbour changes it.
-        pixels = self._layout.to_pixels(image)
-        seed = int.from_bytes(hashlib.sha256(np.rint(pixels * 255).astype(np.int16).tobytes()).digest()[:4], "little")
-        changed = CHANGES[change](pixels, np.random.RandomState(seed))
-        values = self._layout.to_input(changed.clip(0, 1) if change in FAULTS else changed)
-        return np.rint(values) if spec.dtype == "uint8" else values
+
+def _changed(change: str, pixels: Array) -> Array:
+    # Seeded by the picture, so that neither the files' order nor an unreadable neighbour changes it.
+    seed = int.from_bytes(hashlib.sha256(np.rint(pixels * 255).astype(np.int16).tobytes()).digest()[:4], "little")
+    changed = CHANGES[change](pixels, np.random.RandomState(seed))
+    return changed.clip(0, 1) if change in FAULTS else changed

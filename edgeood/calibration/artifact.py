@@ -36,7 +36,7 @@ class Header:
     recipe: Recipe
     description: Description
     fingerprint: str  # of the source's weights
-    taps: tuple[Tap, ...]  # the logits last
+    taps: tuple[Tap, ...]  # the logits last, if there are any
     embedding: Tap
     user_chose_taps: bool
     plan: Plan
@@ -58,7 +58,8 @@ class Calibration(Header):
 
     def make_score(self, head: Head | None, whose: object) -> Score:
         """The score as it was calibrated, for a network with this head. `whose` names the file in a message."""
-        anatomy = Anatomy(self.taps[:-1], self.taps[-1], self.embedding, head, user_chose_taps=self.user_chose_taps)
+        hidden, logits = (self.taps[:-1], self.taps[-1]) if self.description.has_classes else (self.taps, None)
+        anatomy = Anatomy(hidden, logits, self.embedding, head, user_chose_taps=self.user_chose_taps)
         anatomy = replace(anatomy, pixels=pixel_layout(self.description.input, self.description.input_range))
         score = self.recipe.make_score(anatomy)
         if self.probe is not None:

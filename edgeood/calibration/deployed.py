@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from edgeood.arrays import Array
-from edgeood.calibration.cache import cache_folder
+from edgeood.cache import cache_folder
 from edgeood.calibration.extraction import Extractor, tapped
 from edgeood.calibration.layout import pixel_layout
 from edgeood.data.datasets import BATCH_SIZE, Dataset
@@ -51,7 +51,7 @@ def open_network(model: Any, data: Dataset, recipe: Recipe, request: Request) ->
     options = request.model
     if options.bit_depth is None:
         options = replace(options, bit_depth=usual_depth(data.highest_values(_DEPTH_IMAGES)))
-    source = load_source(model, options, next((each.shape for each in data.floats(1)), None))
+    source = load_source(model, options, next((each.shape for each in data.floats(1)), None), cache=request.cache)
     anatomy = find_anatomy(source.network, request.model.taps)
     require_floats_fit(data, source.input)
     input_range = _input_range(data, source.input)

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from edgeood.arrays import Array
-from edgeood.calibration.cache import cache_folder
+from edgeood.cache import cache_folder
 from edgeood.calibration.store import GOOD, NOT_FINITE, RECORD, UNREADABLE, Store
 from edgeood.data.datasets import BATCH_SIZE, Batch, Dataset, Images
 from edgeood.data.preprocessing import InputSpec
@@ -120,7 +120,9 @@ class Extractor:
         values = dict(zip(self._features, _in_order(self._network.run(batch.inputs)), strict=True))
         records = np.zeros(len(batch.inputs), RECORD)
         records["group"], records["digest"] = batch.groups, batch.digests
-        records["predicted"] = next(each for feature, each in values.items() if feature.key == LOGITS).argmax(axis=1)
+        records["predicted"] = next(
+            (each.argmax(axis=1) for feature, each in values.items() if feature.key == LOGITS), 0
+        )
         for array in (batch.inputs.reshape(len(records), -1), *values.values()):
             records["status"][~np.isfinite(array).all(axis=1)] = NOT_FINITE
         for row, error in batch.errors.items():

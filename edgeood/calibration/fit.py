@@ -9,9 +9,9 @@ from edgeood.calibration.artifact import Calibration
 from edgeood.calibration.deployed import DeployedNetwork, signature
 from edgeood.calibration.heatmap_fit import HEATMAP_IMAGES, fit_heatmap
 from edgeood.calibration.samples import Sample, Samples, Site, kept_features, room_for
-from edgeood.calibration.selection import Selection, select
+from edgeood.calibration.selection import Selection, scenes_at_hand, select
 from edgeood.calibration.settling import settle
-from edgeood.calibration.threshold import Fit, one_a_scene, require_enough
+from edgeood.calibration.threshold import Fit, require_enough
 from edgeood.data.datasets import Dataset
 from edgeood.data.opening import open_data
 from edgeood.errors import NotApplicableError
@@ -53,7 +53,8 @@ def fit_calibration(
         target=integer_target(network.model),
         top1_agreement=network.plan.agreement,
         input=source.input,
-        classes=source.classes,
+        classes=selection.network.source.classes,
+        kind=source.network.kind,
         taps=tuple(tap.name for tap in anatomy.taps),
         trajectory_layers=tuple(score.layers),
         images=len(rows),
@@ -92,8 +93,7 @@ def fit_calibration(
 def _fit_heatmap(selection: Selection) -> Statistics:
     """Always, so that `explain` has a map for any bundle."""
     network, data, rows = selection.network, selection.data, selection.rows.indices
-    is_at_hand = data.can_recall(rows)
-    rows = rows[is_at_hand][one_a_scene(selection.scenes[is_at_hand])]
+    rows = rows[scenes_at_hand(data, rows, selection.scenes)]
     inputs = data.recall(network.source.input, rows[spread(len(rows), HEATMAP_IMAGES)])
     try:
         return fit_heatmap(Heatmap(network.anatomy), network.model, inputs)

@@ -21,6 +21,8 @@ class NoLabelsError(EdgeoodError):
 
 
 def true_labels(data: Dataset, groups: Array, classes: Classes) -> Array:
+    if not classes.names:
+        raise NoLabelsError("the model has no classes")
     if (groups == NO_GROUP).any():
         raise NoLabelsError("the data has no labels" if (groups == NO_GROUP).all() else "some images have no class")
     mapping: Sequence[int | None] = range(len(classes.names))
@@ -50,6 +52,10 @@ def labels_if_any(data: Dataset, groups: Array, classes: Classes) -> Array | Non
         return None
 
 
+def is_no_class(folder: str) -> bool:
+    return folder.casefold().strip("_") in _NO_CLASS
+
+
 def foreign_folders(data: Dataset, classes: Classes) -> list[int]:
     """The groups of the folders that are no class of the model, beside others that are or that may be."""
     names = list(data.group_names or ())
@@ -58,7 +64,7 @@ def foreign_folders(data: Dataset, classes: Classes) -> list[int]:
     if not unnamed or is_numbered:
         return []
     most_are_classes = 2 * len(unnamed) < len(names)
-    foreign = [group for group in unnamed if most_are_classes or names[group].casefold().strip("_") in _NO_CLASS]
+    foreign = [group for group in unnamed if most_are_classes or is_no_class(names[group])]
     if foreign and len(foreign) < len(names):
         log.warning(
             "Setting aside the images in %s, since no class of the model has such a name.\nIf they are normal, rename "
@@ -66,7 +72,7 @@ def foreign_folders(data: Dataset, classes: Classes) -> list[int]:
             some_of(repr(names[group]) for group in foreign),
         )
         return foreign
-    if len(unnamed) < len(names) or len(names) > len(classes.names):
+    if classes.names and (len(unnamed) < len(names) or len(names) > len(classes.names)):
         log.warning(
             "No class of the model is named %s. Those images count as normal.",
             some_of(repr(names[group]) for group in unnamed),
@@ -76,6 +82,10 @@ def foreign_folders(data: Dataset, classes: Classes) -> list[int]:
 
 def choose_labels(data: Dataset, records: Array, classes: Classes, wanted: str) -> tuple[Array, str]:
     """The labels of these records, and a phrase that says which kind they are."""
+    if not classes.names and wanted == "true":
+        raise EdgeoodError("--labels true needs a classifier's classes, and this network has none. Leave it out.")
+    if not classes.names:
+        return records["predicted"], "none"
     if wanted == "pred":
         return records["predicted"], "predicted"
     try:

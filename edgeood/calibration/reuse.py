@@ -1,6 +1,7 @@
 """Putting a saved calibration back on its network, and refusing any other network or recipe."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from edgeood.calibration.threshold import require_enough
 from edgeood.errors import EdgeoodError, some_of
 from edgeood.graph.anatomy import find_anatomy
 from edgeood.graph.probe import relative_difference
+from edgeood.names import WITH_CLASSES
 from edgeood.precision.conversion import convert
 from edgeood.progress import log
 from edgeood.recipe import Recipe
@@ -28,11 +30,16 @@ def reuse_calibration(model: Any, path: Path, request: Request) -> tuple[Deploye
     depth = described.input.preprocessing.bit_depth if described.input.preprocessing else None
     if request.model.bit_depth not in (None, depth):
         _refuse(path, f"--bit-depth {depth}" if depth else "no --bit-depth")
-    options = replace(request.model, logits=request.model.logits or saved.recipe.logits, bit_depth=depth)
-    source = load_source(model, options, described.input.shape, described.classes)
+    kind = request.model.kind or described.kind
+    if (kind in WITH_CLASSES) != described.has_classes:
+        _refuse(path, f"--kind {described.kind}")
+    logits = request.model.logits or saved.recipe.logits
+    options = replace(request.model, kind=kind, logits=logits, bit_depth=depth, as_version_1=saved.samples is None)
+    load = partial(load_source, ready_shape=described.input.shape, saved_classes=described.classes, cache=request.cache)
+    source = load(model, options)
     if source.fingerprint != saved.fingerprint and options.weights is not None:
         log.info("The calibration is of other weights. Trying the checkpoint's plain ones.")
-        source = load_source(model, replace(options, no_ema=True), described.input.shape, described.classes)
+        source = load(model, replace(options, no_ema=True))
     if source.fingerprint != saved.fingerprint:
         raise _other_network(path, saved)
     anatomy = find_anatomy(source.network, options.taps or described.taps)
@@ -51,7 +58,7 @@ def reuse_calibration(model: Any, path: Path, request: Request) -> tuple[Deploye
             "which this graph will not do: calibrate again with --input uint8.",
             path,
         )
-    calibration = replace(saved, description=replace(described, classes=source.classes))
+    calibration = replace(saved, description=replace(described, classes=source.classes, kind=kind))
     network = DeployedNetwork(
         source, anatomy, saved.plan, convert(source.network.model, saved.plan), described.input_range
     )

@@ -7,11 +7,12 @@ import numpy as np
 
 from edgeood.arrays import Array, spread
 from edgeood.calibration.threshold import assign_folds
+from edgeood.graph.builder import Builder
 from edgeood.names import LOGITS
 from edgeood.scores.base import Score, Statistics
-from edgeood.scores.features import Feature
+from edgeood.scores.features import Feature, ScoreBuilder
 from edgeood.scores.likeness import likeness_features
-from edgeood.scores.rows import Rows, StoredGraph
+from edgeood.scores.rows import Rows
 
 MOST_IMAGES = 512  # of the first site, and of the rejected examples
 MOST_SITE_IMAGES = 128  # of each further site
@@ -28,7 +29,7 @@ class Sample:
         return cls({each.key: rows.read(each) for each in features})
 
     def __len__(self) -> int:
-        return len(self.features.get(LOGITS, ()))
+        return len(next(iter(self.features.values()), ()))
 
     def __getitem__(self, rows: Array) -> "Sample":
         return Sample({key: each[rows] for key, each in self.features.items()})
@@ -39,7 +40,8 @@ class Sample:
     @property
     def rows(self) -> Rows:
         """With their predicted classes."""
-        return Rows(self, np.arange(len(self)), self.features[LOGITS].argmax(axis=1), len(self))
+        logits = self.features.get(LOGITS, np.zeros((len(self), 1)))
+        return Rows(self, np.arange(len(self)), logits.argmax(axis=1), len(self))
 
     @property
     def scenes(self) -> Array:
@@ -92,8 +94,9 @@ class Samples:
 
 
 def kept_features(score: Score, statistics: Statistics) -> list[Feature]:
-    read = StoredGraph(lambda op: score.emit(op, statistics)).features
-    return list(dict.fromkeys([score.logits, *read, *likeness_features(score.anatomy)]))
+    score.emit(op := ScoreBuilder(Builder.empty().model), statistics)
+    logits = [] if score.anatomy.logits is None else [score.logits]
+    return list(dict.fromkeys([*logits, *op.taken, *likeness_features(score.anatomy)]))
 
 
 def room_for(features: Sequence[Feature]) -> int:

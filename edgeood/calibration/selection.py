@@ -8,6 +8,7 @@ import numpy as np
 
 from edgeood.arrays import Array, spread
 from edgeood.calibration.alterations import FAULTS, Altered
+from edgeood.calibration.class_names import named_after_folders
 from edgeood.calibration.deployed import DeployedNetwork
 from edgeood.calibration.extraction import Extracted, Extractor
 from edgeood.calibration.labels import choose_labels, foreign_folders, labels_if_any
@@ -67,9 +68,11 @@ def select(network: DeployedNetwork, extractor: Extractor, data: Dataset, recipe
     with ExitStack() as stack:
         extracted = stack.enter_context(extractor.extract(data))
         require_enough(len(extracted.usable), recipe.false_alarm_rate, "usable")
+        classes = named_after_folders(network.source.classes, data, extracted.records[extracted.usable])
+        network = replace(network, source=replace(network.source, classes=classes))
         kept, scenes = keep_belonging(
             network.anatomy,
-            network.source.classes,
+            classes,
             extracted,
             extracted.usable,
             data,
@@ -81,20 +84,26 @@ def select(network: DeployedNetwork, extractor: Extractor, data: Dataset, recipe
         is_unseen = _unseen(data, kept, scenes, recipe)
         warped, faulty = None, {}
         if (layout := network.anatomy.pixels) is not None:
-            at_hand = np.flatnonzero(data.can_recall(kept))
-            at_hand = at_hand[one_a_scene(scenes[at_hand])]
-            places = at_hand[spread(len(at_hand), WARPED_IMAGES if is_unseen is None else 0)]
+            at_hand, logits = scenes_at_hand(data, kept, scenes), network.anatomy.logits
+            # Only a classifier's confidence shows what it has memorised.
+            places = at_hand[spread(len(at_hand), WARPED_IMAGES if is_unseen is None and logits else 0)]
             retaken, tested = (at_hand[spread(len(at_hand), count)] for count in (RETAKEN_IMAGES, SELF_TEST_IMAGES))
             changes = {"warped": kept[places], "retaken": kept[retaken]} | dict.fromkeys(FAULTS, kept[tested])
             altered = stack.enter_context(altered_rows(extractor, data, layout, changes))
             faulty = {name: altered[name] for name in FAULTS}
             rows = replace(rows, retakes=(rows[retaken], altered["retaken"]))
-            if len(places):
-                warped = Warped.of(rows, places, altered["warped"], pooled(network.anatomy.logits))
+            if logits and len(places):
+                warped = Warped.of(rows, places, altered["warped"], pooled(logits))
         aside = [data.name_of(row) for row in np.setdiff1d(extracted.usable, kept).tolist()]
         skipped = len(extracted.records) - len(extracted.usable)
         warped = warped if warped and warped.weight else None
         yield Selection(network, data, recipe, rows, records, scenes, is_unseen, warped, faulty, skipped, aside)
+
+
+def scenes_at_hand(data: Dataset, kept: Array, scenes: Array) -> Array:
+    """The place in `kept` of one image a scene, of those that can be read again."""
+    at_hand = np.flatnonzero(data.can_recall(kept))
+    return np.asarray(at_hand[one_a_scene(scenes[at_hand])])
 
 
 @contextmanager

@@ -8,8 +8,11 @@ import numpy as np
 from edgeood.arrays import Array
 from edgeood.calibration.threshold import FOLDS
 from edgeood.graph.anatomy import Anatomy
-from edgeood.scores.composite import EXPOSURE, MEASURED, RECIPES, Composite, standardised
+from edgeood.scores import default_for
+from edgeood.scores.classless import Classless
+from edgeood.scores.composite import Composite
 from edgeood.scores.gross_faults import DIRECTIONS, usual_limits
+from edgeood.scores.parts import UNLIKE_CLASS
 from edgeood.scores.rows import Rows
 
 # How many times as far from the median as the trusted images' 99th percentile. Nearer in, an image may be merely hard,
@@ -24,7 +27,7 @@ _CLASSIFIERS_SAY = 2.0  # at most, in a measure's own tails; being misclassified
 
 def find_strangers(anatomy: Anatomy, rows: Rows, scenes: Array, labels: Array | None) -> Array:
     """Whether each row is one. The default method judges, whichever is being calibrated. `labels` are true ones."""
-    score = Composite(anatomy)
+    score = default_for(anatomy)(anatomy)
     _, first, scene_of = np.unique(scenes, return_index=True, return_inverse=True)
     if len(first) < 2 * FOLDS:
         return np.zeros(len(rows), bool)
@@ -39,23 +42,24 @@ def find_strangers(anatomy: Anatomy, rows: Rows, scenes: Array, labels: Array | 
             measures[scored] = np.concatenate([*rows[scored].run(lambda op, fit=statistics: score.emit(op, fit))])  # type: ignore[misc]
         return np.nan_to_num(measures, nan=_FAR, posinf=_FAR, neginf=_FAR)
 
-    suspicion = _strangeness(held_out(is_sampled, is_sampled), is_sampled, 0.8)
+    suspicion = _strangeness(score, held_out(is_sampled, is_sampled), is_sampled, 0.8)
     is_trusted = is_sampled & (suspicion <= np.quantile(suspicion[is_sampled], 1 - _SUSPECTED))
     measures = held_out(is_trusted, np.ones(len(rows), bool))
-    exposure = measures[:, EXPOSURE]
+    exposure = measures[:, score.mixture.exposure]
     is_faulty = (exposure @ DIRECTIONS > usual_limits(exposure, _DEVIATIONS) + _PAST_A_GUARD).any(axis=1)
-    is_strange = _strangeness(measures, is_trusted, 0.99) > LIMIT
+    is_strange = _strangeness(score, measures, is_trusted, 0.99) > LIMIT
     if labels is not None:  # a rare class is unlike the rest, but belongs if the model sees it there too
         is_strange &= (labels != rows.labels) | (np.bincount(labels)[labels] > _SUSPECTED * len(rows) / 2)
     return np.asarray(is_faulty | is_strange)
 
 
-def _strangeness(measures: Array, is_reference: Array, quantile: float) -> Array:
-    """The larger of the content and quality parts, at 0 for the reference's median and 1 for its `quantile`."""
-    median, tail = standardised(measures[is_reference, MEASURED])
-    scaled = (measures[:, MEASURED] - median) / tail
-    is_classifiers = np.array(Composite.memorised[MEASURED], bool)
+def _strangeness(score: Composite | Classless, measures: Array, is_reference: Array, quantile: float) -> Array:
+    """The largest part that is not about the class, at 0 for the reference's median and 1 for its `quantile`."""
+    mixture = score.mixture
+    median, tail = mixture.standardised(measures[is_reference])
+    scaled = (measures[:, mixture.measured] - median) / tail
+    is_classifiers = np.array(score.memorised[mixture.measured], bool)
     scaled[:, is_classifiers] = np.minimum(scaled[:, is_classifiers], _CLASSIFIERS_SAY)
-    parts = scaled @ RECIPES[1:].T
+    parts = scaled @ mixture.recipes[[each.reason != UNLIKE_CLASS for each in score.parts if not each.is_guard]].T
     middle, high = np.quantile(parts[is_reference], [0.5, quantile], axis=0)
     return np.asarray(((parts - middle) / np.maximum(high - middle, 1e-6)).max(axis=1))

@@ -125,14 +125,20 @@ ood_option = partial(
     option, "--ood", cls=SeveralPaths, multiple=True, metavar="DIR...", help="Out-of-distribution sets."
 )
 model_options = _group(
+    option("--kind", type=click.Choice(names.KINDS), help="What the model is. Default: as its graph shows."),
     option("--weights", metavar="FILE", help="A fine-tuned checkpoint of the named architecture."),
-    option("--classes", metavar="FILE", help="Class names, one a line, in the order of the logits."),
+    option("--classes", metavar="FILE", help="Class names in the order of the logits: text, CSV, JSON or YAML."),
     option("--logits", metavar="NAME", help="The output that holds the class scores, if several could."),
     comma_list("--taps", help="Modules or tensors to tap. See `edgeood inspect`."),
     option("--size", type=int, multiple=True, metavar="H W", help="The network's input size."),
     option("--resize", type=int, multiple=True, metavar="S | H W", help="Short side, or exact size, before the crop."),
     option("--crop", type=float, metavar="SHARE", help="The share of the short side to keep, instead of --resize."),
-    option("--interpolation", metavar="NAME", help="bilinear, bicubic, nearest, lanczos, box or hamming."),
+    option("--letterbox/--no-letterbox", default=None, help="Fit the whole picture in, and pad the rest."),
+    option("--pad-value", type=int, metavar="N", help="Of a letterbox's bars, from 0 to 255. Default: 114."),
+    option(
+        "--pad-after/--pad-around", default=None, help="Pad at the bottom and the right, or on both sides (default)."
+    ),
+    option("--interpolation", metavar="NAME", help="bilinear, bicubic, nearest, lanczos, box, hamming or opencv."),
     option(
         "--mean",
         type=fraction,
@@ -142,6 +148,7 @@ model_options = _group(
     ),
     option("--std", type=fraction, multiple=True, metavar="R G B", help="Likewise. 1/255 gives raw pixel values."),
     option("--channel-order", type=click.Choice(["rgb", "bgr"]), help="What the network takes. Default: rgb."),
+    option("--layout", type=click.Choice(["chw", "hwc"]), help="How a flat input holds a colour picture."),
     option("--bit-depth", type=int, metavar="N", help="Of pictures that come in 16 bits. Default: as --data shows."),
 )
 input_option = option(

@@ -98,5 +98,5 @@ def _table_line(row: dict[str, Any]) -> str:
     label = row["label"] if not row["is_ood"] else "unknown" + (f" (best guess: {row['label']})" * bool(row["label"]))
     place = row["path"] + ("" if row["frame"] is None else f" frame {row['frame']}")
     place += "" if row["time"] is None else f", {row['time']:.2f} s"
-    score, confidence = f"{row['ood_score']:.3g}", f"{row['confidence']:.1%}"
+    score, confidence = f"{row['ood_score']:.3g}", "-" if row["confidence"] is None else f"{row['confidence']:.1%}"
     return _LINE.format(verdict, score, confidence, label or "-", row["reason"] or "-", place)

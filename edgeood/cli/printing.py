@@ -52,12 +52,15 @@ def detector(result: DetectorSummary) -> list[str]:
     source = f", from {result.threshold_from}" if result.threshold_from else ""
     rows = {
         "Model": f"{result.model}, {precision}",
+        "Kind": result.kind
+        + ("; if that is wrong, give --kind" if "set_aside" in result and "before" not in result else ""),
         "Input": _input(result.input),
         "Method": result.method,
         "Taps": ", ".join(result.taps),
         "Images": _images(result),
-        "Labels": result.labels,
-        "Classes": f"{result.classes_covered} of {result.classes} covered"
+        "Labels": result.classes and result.labels,
+        "Classes": result.classes
+        and f"{result.classes_covered} of {result.classes} covered"
         + (f"; no image of {some_of(missing, 3)}" if missing else ""),
         "Threshold": f"{result.threshold:.5g}" + (", as given" if result.threshold_is_fixed else source),
         "False alarms": f"{result.expected_false_alarm_rate:.2%} expected" + _rate_range(result.false_alarm_range),
@@ -77,7 +80,9 @@ def detector(result: DetectorSummary) -> list[str]:
 def network(result: ModelInfo) -> list[str]:
     rows = [["*" if tap.chosen else "", tap.name, tap.tensor, str(tap.shape), tap.pooling] for tap in result.candidates]
     return [
-        f"{result.model}: {result.classes} classes, opset {result.opset}",
+        f"{result.model}: {result.kind}, "
+        + f"{result.classes} classes, " * bool(result.classes)
+        + f"opset {result.opset}",
         f"Input: {_input(result.input)}",
         "",
         *columns([["", "Candidate", "Tensor", "Shape", "Pooling"], *rows], left=5),

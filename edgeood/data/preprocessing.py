@@ -107,6 +107,7 @@ class Preprocessing:
 
     def normalise(self, pixels: Array, out: Array) -> None:
         """Write uint8 [height, width, channels] into `out`, one image of the network's input."""
+        out = out.reshape(self.shape)  # a view, for a network whose input is flat
         planes = np.moveaxis(out, -1, 0) if self.channels_last else out
         ordered = planes[::-1] if self.channels == "bgr" else planes
         for channel, (plane, scale, shift) in enumerate(zip(ordered, *self.affine, strict=True)):

@@ -3,13 +3,14 @@
 from enum import IntEnum
 
 from edgeood import names
+from edgeood.batching import is_one_at_a_time
 from edgeood.bundle.bundle import Bundle
-from edgeood.data.preprocessing import Preprocessing
 from edgeood.files import staged_new
 from edgeood.options import StrPath, user_path
 from edgeood.progress import log
 from edgeood.results import DeepStreamResult
 from edgeood.runtime.base import require_tensorrt_form
+from edgeood.runtime.description import Description
 
 
 class _Filter(IntEnum):
@@ -25,12 +26,11 @@ _SHARED = """\
 # It takes DeepStream's own version of TensorRT. nvinfer cannot load an engine from TensorRT-RTX.
 [property]
 model-engine-file={engine}
-labelfile-path=labels.txt
-infer-dims={dims}
+{labels}infer-dims={dims}
 # 0 is RGB and 2 is grey. The graph normalises, since nvinfer has one scale for all channels.
 model-color-format={colour}
 net-scale-factor=1.0
-maintain-aspect-ratio=0
+{aspect}
 # 1 is the GPU. A Jetson would otherwise scale on its VIC, where the filters' numbers mean other filters.
 scaling-compute-hw=1
 # 0 is nearest, 1 is bilinear, and 3 is supersampling, which is only for images larger than the network's input.
@@ -54,7 +54,7 @@ process-mode=2
 gie-unique-id=2
 operate-on-gie-id=1
 # Objects a run. It must not be over the --max-batch of `edgeood build`.
-batch-size=16
+batch-size={objects}
 # Smaller objects get no verdict.
 input-object-min-width=16
 input-object-min-height=16
@@ -75,19 +75,31 @@ def write_deepstream(path: StrPath, out: StrPath) -> DeepStreamResult:
             "false-alarm rate may not hold. Export it with --resize %d %d.",
             *steps.size,
         )
-    folder = user_path(out)
+    if steps.letterbox and steps.letterbox.value:
+        log.warning(
+            "nvinfer pads with black, and this detector was calibrated on bars of %d, so its false-alarm rate will "
+            "not hold. Export it with --pad-value 0.",
+            steps.letterbox.value,
+        )
+    folder, objects = user_path(out), 1 if is_one_at_a_time(bundle.graph.metadata_props) else 16
     with staged_new(folder) as scratch:
         bundle.write_graph(scratch)
         bundle.write_labels(scratch / "labels.txt")
         # Pillow's filters average all the pixels that they shrink, and of nvinfer's, supersampling comes closest.
         # It is for shrinking only, though, and an object may be smaller than the network's input.
-        (scratch / "nvinfer.txt").write_text(_shared(steps, _Filter.SUPERSAMPLING) + _PRIMARY)
-        (scratch / "nvinfer_secondary.txt").write_text(_shared(steps, _Filter.BILINEAR) + _SECONDARY)
+        (scratch / "nvinfer.txt").write_text(_shared(bundle.description, _Filter.SUPERSAMPLING) + _PRIMARY)
+        (scratch / "nvinfer_secondary.txt").write_text(
+            _shared(bundle.description, _Filter.BILINEAR) + _SECONDARY.format(objects=objects)
+        )
     return DeepStreamResult(str(folder), sorted(map(str, folder.iterdir())))
 
 
-def _shared(steps: Preprocessing, smooth: _Filter) -> str:
+def _shared(description: Description, smooth: _Filter) -> str:
+    steps = description.input.require_preprocessing()
+    padding = f"\nsymmetric-padding={steps.letterbox.centred:d}" if steps.letterbox else ""
     return _SHARED.format(
+        labels="labelfile-path=labels.txt\n" * description.has_classes,
+        aspect=f"maintain-aspect-ratio={bool(steps.letterbox):d}{padding}",
         engine=names.ENGINE_FILE,
         dims=";".join(map(str, steps.shape)),
         colour=2 if steps.depth == 1 else 0,

@@ -3,14 +3,17 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 
 import onnx_ir as ir
 
 from edgeood import names
+from edgeood.batching import is_one_at_a_time
 from edgeood.bundle.bundle import Bundle
 from edgeood.deploy.triton_engine import container_tensorrt, engine_to_serve, tensorrt_version
 from edgeood.errors import EdgeoodError
 from edgeood.files import staged_new
+from edgeood.graph.builder import with_tensor_outputs
 from edgeood.options import StrPath, user_path
 from edgeood.progress import printable
 from edgeood.results import TritonResult
@@ -36,15 +39,17 @@ def write_repository(
     if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
         raise EdgeoodError(f"{name!r} cannot name a Triton model. Use letters, digits, '_', '-' and '.'.")
     bundle = Bundle.open(path)
-    description = bundle.description
+    bundle, description = replace(bundle, graph=with_tensor_outputs(bundle.graph)), bundle.description
     engine = engine_to_serve(bundle.path, description.target, backend)
     batch = _batch_limit(max_batch, engine)
+    if is_one_at_a_time(bundle.graph.metadata_props):
+        batch = 0  # to Triton, a model that it must not batch
     lines = [
         f'name: "{name}"',
         f'platform: "{"tensorrt_plan" if engine else "onnxruntime_onnx"}"',
         f"max_batch_size: {batch}",
-        *_signature(bundle.graph, is_engine=engine is not None),
-        "dynamic_batching { max_queue_delay_microseconds: 100 }",
+        *_signature(bundle, is_engine=engine is not None, is_batched=batch > 0),
+        *["dynamic_batching { max_queue_delay_microseconds: 100 }"] * (batch > 0),
         _placement(engine, description.target),
     ]
 
@@ -56,7 +61,7 @@ def write_repository(
         if engine:
             shutil.copyfile(bundle.folder / names.ENGINE_FILE, scratch / "1" / "model.plan")
         else:
-            bundle.write_graph(scratch / "1")
+            bundle.write_graph(scratch / "1", with_maps=False)
     return TritonResult(
         name=name,
         backend="tensorrt" if engine else "onnxruntime",
@@ -88,19 +93,22 @@ def _placement(engine: EngineRecord | None, target: str | None) -> str:
     return _ON_CPU if target == "cpu" else _WITHOUT_TF32
 
 
-def _signature(model: ir.Model, *, is_engine: bool) -> list[str]:
-    lines = [_tensor("input", model.graph.inputs[0])]
-    for value in model.graph.outputs:
-        if value.shape is None or len(value.shape) < 2:
-            raise EdgeoodError(f"Triton batches only outputs of shape [N, ...]. Remove {value.name!r} from the model.")
-        has_labels = value.name == names.LOGITS and value.shape[1] != 1
+def _signature(bundle: Bundle, *, is_engine: bool, is_batched: bool) -> list[str]:
+    graph = bundle.graph.graph
+    lines = [_tensor("input", graph.inputs[0], is_batched)]
+    for value in graph.outputs:
+        if not value.shape:
+            raise EdgeoodError(f"Triton serves only outputs of shape [N, ...]. Remove {value.name!r} from the model.")
+        has_labels = bundle.description.has_classes and value.name == names.LOGITS and value.shape[1] != 1
         dtype = ir.DataType.INT32 if is_engine and value.name == names.IS_OOD else None
-        lines.append(_tensor("output", value, dtype, ' label_filename: "labels.txt"' if has_labels else ""))
+        lines.append(_tensor("output", value, is_batched, dtype, ' label_filename: "labels.txt"' * has_labels))
     return lines
 
 
-def _tensor(role: str, value: ir.Value, dtype: ir.DataType | None = None, extra: str = "") -> str:
+def _tensor(role: str, value: ir.Value, is_batched: bool, dtype: ir.DataType | None = None, extra: str = "") -> str:
     kind = (dtype or value.dtype or ir.DataType.FLOAT).name
-    sizes = [size if isinstance(size, int) else -1 for size in list(value.shape or ())[1:]]
+    sizes = [size if isinstance(size, int) else -1 for size in list(value.shape or ())[is_batched:]]
+    if not sizes:  # one number an image, such as a class's index; Triton's dims cannot be empty
+        sizes, extra = [1], f"{extra} reshape {{ shape: [] }}"
     quoted = json.dumps(value.name, ensure_ascii=False)  # JSON's escapes are protobuf's too
     return f"{role} {{ name: {quoted} data_type: TYPE_{_TYPES.get(kind, kind)} dims: {sizes}{extra} }}"

@@ -33,7 +33,7 @@ class Card:
     name: str
     reason: str | None
     label: str | None
-    confidence: float
+    confidence: float | None
     error: str | None
     picture: str | None
     overlay: str | None

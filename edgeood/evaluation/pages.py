@@ -37,6 +37,7 @@ def write_page(path: Path, template: str, **values: Any) -> None:
 
 def thumbnail(values: Array, steps: Preprocessing, side: int) -> str:
     """What the network saw, from one of its inputs."""
+    values = values.reshape(steps.shape)
     values = values if steps.channels_last else np.moveaxis(values, 0, -1)
     scale, shift = steps.affine
     pixels = (np.nan_to_num(values[..., ::-1] if steps.channels == "bgr" else values) - shift) / scale

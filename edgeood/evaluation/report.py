@@ -47,12 +47,17 @@ class Report:
             {
                 "picture": self._thumbnail(scored, row),
                 "name": Path(scored.data.name_of(scored.indices[row])).name,
-                "label": self.class_names[scored.predicted[row]] if scored.predicted[row] >= 0 else "not finite",
+                "label": self._label(scored.predicted[row]),
                 "score": f"{scored.scores[row]:.3g}",
             }
             for row in order
             if (scored.scores[row] > self.threshold) == flagged
         ]
+
+    def _label(self, index: int) -> str | None:
+        if not self.class_names:
+            return None
+        return self.class_names[index] if index >= 0 else "not finite"
 
     def _thumbnail(self, scored: ScoredSet, row: int) -> str | None:
         """What the network saw. A loader's images are gone by now, and not every input is a picture."""

@@ -31,7 +31,8 @@ def evaluation_notes(result: EvaluateResult) -> list[str]:
     notes = [
         "Figures are in %, with 95% intervals. Flagged is at the shipped threshold: the false-alarm rate in the first "
         "row" + (", and the detection rate in the others." if result.ood else "."),
-        f"False alarms by {inside.classes_are} class, highest first: {some_of(rates, _CLASSES_SHOWN)}.",
+        *[f"False alarms by {inside.classes_are} class, highest first: {some_of(rates, _CLASSES_SHOWN)}."]
+        * bool(inside.by_class),
         *([result.conventions] if result.ood else []),
     ]
     if inside.accuracy_on_accepted is not None:

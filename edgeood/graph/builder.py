@@ -30,6 +30,12 @@ class Builder:
         graph = ir.Graph([], [], nodes=[], opset_imports={"": OPSET}, name="score")
         return cls(ir.Model(graph, ir_version=IR_VERSION))
 
+    @property
+    def batch(self) -> int | str:
+        """1 if the graph's input is fixed at that."""
+        shape = self.model.graph.inputs[0].shape if self.model.graph.inputs else None
+        return 1 if shape and shape[0] == 1 else BATCH
+
     def __getattr__(self, op_type: str) -> Callable[..., Value]:
         if not op_type[0].isupper():
             raise AttributeError(op_type)
@@ -68,7 +74,7 @@ class Builder:
         if not (value.name or "").startswith(PREFIX) or value.is_graph_output():
             value = self.Identity(value)
         sizes = shape if isinstance(shape, Sequence) else [shape]
-        value.name, value.dtype, value.shape = name, dtype, ir.Shape([BATCH, *sizes])
+        value.name, value.dtype, value.shape = name, dtype, ir.Shape([self.batch, *sizes])
         self.model.graph.outputs.append(value)
         return value
 
@@ -109,6 +115,12 @@ def with_outputs(model: ir.Model, keep: Callable[[str], bool]) -> ir.Model:
         if not keep(name_of(value)):
             copy.graph.outputs.remove(value)
     return prune(copy)
+
+
+def with_tensor_outputs(model: ir.Model) -> ir.Model:
+    """A copy without sequences, which neither TensorRT nor Triton has."""
+    others = {value.name for value in model.graph.outputs if not isinstance(value.type, ir.TensorType | None)}
+    return with_outputs(model, lambda name: name not in others)
 
 
 def redirect(uses: Sequence[tuple[ir.Node, int]], value: Value) -> None:

@@ -8,6 +8,7 @@ from onnx_ir import Node, Value
 
 CONVOLUTIONS = frozenset({"Conv", "QLinearConv", "ConvInteger", "FusedConv"})
 PRODUCTS = frozenset({"Gemm", "MatMul", "QGemm", "QLinearMatMul", "MatMulInteger"})
+PRODUCTS |= {"DynamicQuantizeMatMul", "MatMulIntegerToFloat", "MatMulNBits", "FusedGemm", "FusedMatMul"}
 LINEAR = CONVOLUTIONS | PRODUCTS
 RETYPING = frozenset({"Identity", "Cast", "Dropout", "QuantizeLinear", "DequantizeLinear"})
 RESHAPING = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze"})
@@ -46,6 +47,11 @@ def is_reduced(graph: ir.Graph) -> bool:
         "Quantize" in node.op_type or any(each and each.dtype == ir.DataType.FLOAT16 for each in node.inputs)
         for node in graph
     )
+
+
+def quantises_dynamically(graph: ir.Graph) -> bool:
+    """Then one scale serves the whole batch, so an image's result depends on its neighbours."""
+    return any(node.op_type.startswith("DynamicQuantize") for node in graph)
 
 
 def data_operands(node: Node, data: Collection[Value]) -> list[Value]:

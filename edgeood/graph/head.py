@@ -1,6 +1,6 @@
-"""The classifier at the end of a graph: which output holds the logits, and which linear layer makes them."""
+"""The classifier at the end of a graph: the linear layer that makes its logits."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,13 +8,13 @@ import onnx_ir as ir
 from onnx_ir import Node, Value
 
 from edgeood.arrays import Array, Shape
-from edgeood.errors import EdgeoodError
-from edgeood.graph.builder import name_of
+from edgeood.graph.builder import Builder, name_of, prune
 from edgeood.graph.flow import LINEAR, RESHAPING, RETYPING, data_operands, data_values
 from edgeood.graph.probe import Probe, relative_difference
 from edgeood.names import LOGITS
 
-_SQUASHING = frozenset({"Softmax", "LogSoftmax", "Sigmoid", "QLinearSoftmax"})
+_STORED = frozenset({"Gemm", "MatMul", "Conv"})
+_DYNAMIC = frozenset({"MatMulInteger", "ConvInteger", "DynamicQuantizeMatMul", "MatMulIntegerToFloat"})
 _AVERAGING = frozenset({"GlobalAveragePool", "AveragePool", "ReduceMean", "QLinearGlobalAveragePool"})
 _ARITHMETIC = frozenset({"Add", "Sub", "Mul", "Div", "BatchNormalization", "QLinearAdd"})
 _HEAD_TOLERANCE = 0.02  # of the logits' range; float16 stays below it, and a further layer does not
@@ -40,50 +40,12 @@ def is_vector(shape: Shape) -> bool:
     return sum(size > 1 for size in shape) <= 1
 
 
-def find_logits(
-    graph: ir.Graph, shapes: Mapping[str, Shape], batch: int, wanted: str | None, *, trusted: bool
-) -> Value:
-    """The class scores before any final softmax or sigmoid.
-
-    Scores that do not come straight from a linear layer look the same as the pooled features of a network without a
-    head, so they are accepted only if the caller has class names for them (`trusted`) or names the output.
-    """
-    data = data_values(graph)
-    outputs = {name_of(value): value for value in graph.outputs if value in data and value.name in shapes}
-    listing = ", ".join(f"{name} {list(shapes[name])}" for name in outputs)
-    if wanted is not None and wanted not in outputs:
-        raise EdgeoodError(f"The model has no output named {wanted!r}. Give --logits one of: {listing}.")
-    vectors = {
-        name: _before_squashing(value, data)
-        for name, value in outputs.items()
-        if wanted in (None, name) and is_vector(shapes[name][1:] if shapes[name][:1] == (batch,) else shapes[name])
-    }
-    if not vectors:
-        raise EdgeoodError(
-            f"No output holds one score per class and image: {listing}. This looks like a detector, a segmenter or "
-            "a backbone.\nedgeood needs a classifier, with an output of shape [batch, classes]."
-        )
-    scores = {name: value for name, value in vectors.items() if last_linear(value, data) is not None}
-    if not scores and not trusted and wanted is None:
-        raise EdgeoodError(
-            f"The model has no classifier head: its output ({listing}) comes from pooling or normalisation, not from "
-            "a linear layer.\nExport it with its head. If these are class scores, as in SqueezeNet, name them with "
-            "--classes."
-        )
-    scores = scores or vectors
-    if LOGITS in scores and len(set(scores.values())) > 1:
-        return scores[LOGITS]
-    if len(set(scores.values())) > 1:
-        raise EdgeoodError(f"Several outputs could be the logits: {', '.join(scores)}.\nName one with --logits.")
-    return next(iter(scores.values()))
-
-
 def last_linear(logits: Value, data: Collection[Value], *, averaged: bool = False) -> Node | None:
     """The linear layer that makes the logits, looking through reshapes, constant arithmetic and averaging."""
     node = logits.producer()
     if node is None or node.op_type in LINEAR:
         return node
-    sources = data_operands(node, data)
+    sources = [each for each in data_operands(node, data) if not _is_dynamic_scale(each, data)]
     joins_two_heads = node.op_type == "Add" and not averaged
     if node.op_type in RETYPING | RESHAPING | _AVERAGING | _ARITHMETIC and (len(sources) == 1 or joins_two_heads):
         return last_linear(sources[0], data, averaged=averaged or node.op_type in _AVERAGING)
@@ -91,17 +53,14 @@ def last_linear(logits: Value, data: Collection[Value], *, averaged: bool = Fals
 
 
 def read_head(model: ir.Model, embedding: str, inputs: Array) -> Head | None:
-    """The weights that turn `embedding` into the logits, or None if no single float layer does."""
+    """The weights that turn `embedding` into the logits, or None if no single layer does."""
     node = last_linear(model.graph.outputs[0], data_values(model.graph))
-    if node is None or node.op_type not in ("Gemm", "MatMul", "Conv") or node.inputs[1] is None:
+    if node is None or node.op_type not in _STORED | _DYNAMIC:
         return None
-    found = Probe(model, [embedding, name_of(node.inputs[1]), LOGITS])(inputs)
-    features, weights, logits = (
-        found[name].astype(np.float64) for name in (embedding, name_of(node.inputs[1]), LOGITS)
-    )
-    features, weights = features.reshape(len(inputs), -1), weights.reshape(len(weights), -1)
-    if node.op_type == "Conv" or node.attributes.get_int("transB"):
-        weights = weights.T
+    features, logits = (found := Probe(model, [embedding, LOGITS])(inputs))[embedding], found[LOGITS]
+    is_stored = node.op_type in _STORED
+    weights = _stored_weights(model, node, inputs) if is_stored else _measured_weights(model, embedding, features)
+    features, weights = features.reshape(len(inputs), -1).astype(np.float64), weights.astype(np.float64)
     if weights.shape != (features.shape[1], logits.shape[1]):
         return None
     bias = (logits - features @ weights).mean(axis=0)
@@ -110,10 +69,34 @@ def read_head(model: ir.Model, embedding: str, inputs: Array) -> Head | None:
     return Head(class_logits(weights).astype(np.float32), class_logits(bias).astype(np.float32))
 
 
-def _before_squashing(output: Value, data: Collection[Value]) -> Value:
-    value = output
-    while (node := value.producer()) is not None and node.op_type in RETYPING | RESHAPING | _SQUASHING:
-        value = data_operands(node, data)[0]
-        if node.op_type in _SQUASHING:
-            return _before_squashing(value, data)
-    return output
+def layer_input(layer: Node, data: Collection[Value]) -> Value:
+    """Before any dynamic quantisation, which belongs to the layer."""
+    value = data_operands(layer, data)[0]
+    source = value.producer()
+    return layer_input(source, data) if source is not None and source.op_type == "DynamicQuantizeLinear" else value
+
+
+def _stored_weights(model: ir.Model, layer: Node, inputs: Array) -> Array:
+    assert layer.inputs[1] is not None
+    (weights,) = Probe(model, [name_of(layer.inputs[1])])(inputs[:1]).values()
+    weights = weights.reshape(len(weights), -1)
+    return np.asarray(weights.T if layer.op_type == "Conv" or layer.attributes.get_int("transB") else weights)
+
+
+def _measured_weights(model: ir.Model, embedding: str, features: Array) -> Array:
+    """From the head's answer to each unit vector, which dynamic quantisation leaves exact."""
+    op = Builder(model.clone())
+    old, width = op.tensors[embedding], features[0].size
+    op.model.graph.inputs.clear()
+    del op.model.graph.outputs[1:]
+    old.replace_all_uses_with(op.input("features", features.shape[1:], ir.DataType.from_numpy(features.dtype)))
+    basis = np.eye(width + 1, width, dtype=features.dtype).reshape(-1, *features.shape[1:])
+    answers = Probe(prune(op.model), [LOGITS])(basis)[LOGITS]
+    return np.asarray(answers[:-1] - answers[-1])
+
+
+def _is_dynamic_scale(value: Value, data: Collection[Value]) -> bool:
+    node = value.producer()
+    if node is not None and node.op_type == "Mul":
+        return all(_is_dynamic_scale(each, data) for each in data_operands(node, data))
+    return node is not None and node.op_type == "DynamicQuantizeLinear" and value.index() == 1

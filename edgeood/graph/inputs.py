@@ -3,7 +3,7 @@
 import onnx_ir as ir
 
 from edgeood.arrays import Array
-from edgeood.graph.builder import BATCH, Builder, name_of, redirect
+from edgeood.graph.builder import Builder, name_of, redirect
 from edgeood.names import PREFIX
 
 _NETWORK_INPUT = f"{PREFIX}network_input"
@@ -22,14 +22,14 @@ def take_pixels(
     `channels_last` and `bgr` describe what the network itself takes. `scale` and `shift` are in R, G, B order.
     """
     op = Builder(model.clone())
-    old = op.model.graph.inputs.pop()
+    batch, old = op.batch, op.model.graph.inputs.pop()
     assert old.shape is not None
     assert old.dtype is not None
     uses, name, old.name = list(old.uses()), name_of(old), f"{PREFIX}replaced"
     sizes = ir.Shape(old.shape[1:]).numpy()
     height, width, depth = sizes if channels_last else (*sizes[1:], sizes[0])
     dtype = ir.DataType.FLOAT if planar else ir.DataType.UINT8
-    pixels = ir.val(name, dtype, [BATCH, depth, height, width] if planar else [BATCH, height, width, depth])
+    pixels = ir.val(name, dtype, [batch, depth, height, width] if planar else [batch, height, width, depth])
     op.model.graph.inputs.append(pixels)
 
     value = pixels if planar else op.float32(pixels)  # a cast is all that TensorRT does with uint8

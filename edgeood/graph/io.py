@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import onnx
 import onnx_ir as ir
 
 from edgeood.errors import EdgeoodError, explained
+from edgeood.graph.zip_maps import set_maps_aside
 from edgeood.scratch import scratch_folder
 
 SINGLE_FILE_LIMIT = 2_000_000_000  # of weights; protobuf stops at 2 GiB, and the nodes need some room
@@ -20,7 +22,7 @@ def load(path: Path) -> ir.Model:
     if not path.is_file():
         raise EdgeoodError(f"{path} does not exist. Check the path.")
     with explained(f"{path} is not a whole ONNX model", "Copy or export it again."):
-        model = ir.load(path.absolute(), format="protobuf")
+        model = _read(path)
     if len(model.graph) == 0 or not model.graph.outputs or "" not in model.opset_imports:
         raise EdgeoodError(f"{path} is not a whole ONNX model: parts of it are missing.\nCopy or export it again.")
     with explained(f"Cannot read the external weights of {path}", "They must be plain files in the model's folder."):
@@ -30,8 +32,15 @@ def load(path: Path) -> ir.Model:
 def load_structure(path: Path) -> ir.Model | None:
     """Without external weights. None if it is no ONNX file."""
     with suppress(EdgeoodError), explained("not ONNX"):
-        return ir.load(path, format="protobuf") if path.is_file() else None
+        return _read(path) if path.is_file() else None
     return None
+
+
+def _read(path: Path) -> ir.Model:
+    set_maps_aside(proto := onnx.load(path, format="protobuf", load_external_data=False))
+    model = ir.from_proto(proto)
+    ir.external_data.set_base_dir(model.graph, path.absolute().parent)
+    return model
 
 
 def weight_bytes(model: ir.Model) -> int:
@@ -62,6 +71,11 @@ def on_disk(model: ir.Model) -> Iterator[Path]:
         yield path
 
 
+def bytes_of(tensor: ir.TensorProtocol) -> bytes:
+    """A table of class names may be a tensor too."""
+    return repr(tensor.numpy().tolist()).encode() if tensor.dtype == ir.DataType.STRING else tensor.tobytes()
+
+
 def digest(model: ir.Model) -> str:
     """Changes whenever a node, a name or a weight does."""
     found = hashlib.sha256(repr(model.opset_imports).encode())
@@ -70,5 +84,5 @@ def digest(model: ir.Model) -> str:
     for name, value in model.graph.initializers.items():
         assert value.const_value is not None
         found.update(f"{name}{value.const_value.shape}".encode())
-        found.update(value.const_value.tobytes())
+        found.update(bytes_of(value.const_value))
     return found.hexdigest()

@@ -1,12 +1,13 @@
 """How a network's input holds a picture, and a few statistics of that picture."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
 from onnx_ir import Value
 
-from edgeood.arrays import Array
+from edgeood.arrays import Array, Shape
 from edgeood.graph.builder import Builder
 from edgeood.graph.inputs import network_input
 
@@ -18,6 +19,14 @@ _FLOOR, _COLOUR_FLOOR = 0.002, 0.008
 
 
 @dataclass(frozen=True)
+class Padding:
+    """A letterbox's."""
+
+    value: float  # in 0..1
+    is_centred: bool  # or at the bottom and the right
+
+
+@dataclass(frozen=True)
 class PixelLayout:
     """input = pixel * scale + shift, for pixels in 0..1 and each channel in the network's order."""
 
@@ -25,15 +34,28 @@ class PixelLayout:
     channels_last: bool
     scale: tuple[float, ...]
     shift: tuple[float, ...]
+    shape: Shape  # of one input, which may be flat
+    padding: Padding | None = None
 
     def to_pixels(self, image: Array) -> Array:
         """One input as [height, width, channels] in 0..1."""
+        image = image.reshape(self._picture_shape)
         values = image if self.channels_last else np.moveaxis(image, 0, -1)
         return np.asarray((values - np.array(self.shift, np.float32)) / np.array(self.scale, np.float32))
 
     def to_input(self, pixels: Array) -> Array:
         values = pixels * np.array(self.scale, np.float32) + np.array(self.shift, np.float32)
-        return np.asarray(values if self.channels_last else np.moveaxis(values, -1, 0))
+        return np.reshape(values if self.channels_last else np.moveaxis(values, -1, 0), self.shape)
+
+    def changed(self, image: Array, change: Callable[[Array], Array]) -> Array:
+        """One input, after a change of its pixels. Whatever happens to a camera, a letterbox's bars stay."""
+        pixels, area = self.to_pixels(image), (slice(None), slice(None))
+        if self.padding is not None:
+            rows, columns = np.nonzero((np.abs(pixels - self.padding.value) > 0.5 / 255).any(axis=2))
+            area = (slice(rows.min(), rows.max() + 1), slice(columns.min(), columns.max() + 1)) if len(rows) else area
+        pixels[area] = change(pixels[area].copy())
+        values = self.to_input(pixels)
+        return np.asarray(np.rint(values).clip(0, 255) if image.dtype == np.uint8 else values, image.dtype, order="C")
 
     @property
     def statistics_width(self) -> int:
@@ -43,14 +65,20 @@ class PixelLayout:
         """Logarithms of each channel's mean, then of the mean deviations of brightness, colour and edges."""
         image = network_input(op)
         image = image if image.dtype == ir.DataType.FLOAT else op.float32(image)
+        if self.shape != self._picture_shape:
+            image = op.Reshape(image, [-1, *self._picture_shape])
         if self.channels_last:
             image = op.Transpose(image, perm=[0, 3, 1, 2])
-        depth = len(self.scale)
+        depth, size = len(self.scale), self.size
+        if self.padding is not None:  # this part has no bars, for frames of up to twice as wide as high, or the reverse
+            size = max(PATCH, size[0] // 2), max(PATCH, size[1] // 2)
+            starts = np.array(size) // 2 * self.padding.is_centred
+            image = op.Slice(image, starts, starts + size, [2, 3])
         varying, floors = _varying_filters(depth)
         filters = np.concatenate([np.multiply.outer(np.eye(depth), _FLAT), varying])
         filters /= np.reshape(self.scale, (-1, 1, 1))  # so that, with the offsets, they see pixels
         offsets = -filters.sum(axis=(2, 3)) @ self.shift
-        strides = [max(2, side // _PATCHES_A_SIDE) for side in self.size]
+        strides = [max(2, side // _PATCHES_A_SIDE) for side in size]
         responses = op.Conv(image, filters, offsets, strides=strides, kernel_shape=[PATCH, PATCH])
         means = op.GlobalAveragePool(responses)
         # Only the varying filters lose their means, so one more average gives both kinds of statistic.
@@ -66,6 +94,10 @@ class PixelLayout:
         depth, matrix = len(self.scale), np.zeros((self.statistics_width, 2))
         matrix[:depth, 0], matrix[[depth, -4, -3], 1] = 1 / depth, 1 / 3
         return matrix
+
+    @property
+    def _picture_shape(self) -> Shape:
+        return (*self.size, len(self.scale)) if self.channels_last else (len(self.scale), *self.size)
 
 
 def _varying_filters(depth: int) -> tuple[Array, Array]:

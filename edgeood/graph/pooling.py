@@ -28,7 +28,8 @@ def activations(op: Builder, tap: Tap) -> Value:
         value = readers[0].outputs[0]
         restored = [node for node in value.consumers() if node.op_type == "DequantizeLinear"]
         value = restored[0].outputs[0] if restored else value
-    return dequantised(op, value)
+    # ONNX Runtime has no pooling in float64.
+    return op.float32(value) if value.dtype == ir.DataType.DOUBLE else dequantised(op, value)
 
 
 def dequantised(op: Builder, value: Value) -> Value:

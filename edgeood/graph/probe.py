@@ -8,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from edgeood.arrays import Array, Shape
+from edgeood.batching import is_one_at_a_time, ragged_outputs, run_singly
 from edgeood.errors import raise_if_exhausted
 from edgeood.graph import io
 from edgeood.graph.builder import Builder, name_of, prune
@@ -40,8 +41,14 @@ class Probe:
             self._session = onnxruntime().InferenceSession(path, options, providers=["CPUExecutionProvider"])
         self._inputs = [name_of(value) for value in model.graph.inputs]
         self._outputs = [name_of(value) for value in model.graph.outputs]
+        self._ragged = ragged_outputs(model.metadata_props) if is_one_at_a_time(model.metadata_props) else None
 
     def __call__(self, *inputs: Array) -> dict[str, Any]:
+        if self._ragged is None or len(inputs[0]) == 1:
+            return self._run(*inputs)
+        return run_singly(lambda image: self._run(image, *inputs[1:]), inputs[0], self._ragged)
+
+    def _run(self, *inputs: Array) -> dict[str, Any]:
         feeds = dict(zip(self._inputs, inputs, strict=True))
         with _running():
             results = self._session.run(None, feeds)
@@ -83,8 +90,8 @@ def relative_difference(actual: Array, expected: Array) -> float:
     """The largest difference as a share of the largest expected value; infinite if they cannot be compared."""
     if actual.size != expected.size or not (np.isfinite(actual).all() and np.isfinite(expected).all()):
         return np.inf
-    difference = np.abs(actual.astype(np.float64).ravel() - expected.ravel()).max()
-    return float(difference / max(float(np.abs(expected).max()), 1e-30))
+    difference = np.abs(actual.astype(np.float64).ravel() - expected.ravel()).max(initial=0)
+    return float(difference / max(float(np.abs(expected).max(initial=0)), 1e-30))
 
 
 def run_nodes(emit: Callable[..., ir.Value], *arrays: Array) -> Array:
@@ -107,4 +114,6 @@ def _running() -> Iterator[None]:
 
 def _is_sequence(value: ir.Value) -> bool:
     node = value.producer()
+    if isinstance(value.type, ir.SequenceType):
+        return True
     return node is not None and "Sequence" in node.op_type and node.op_type not in ("SequenceAt", "ConcatFromSequence")

@@ -13,7 +13,8 @@ def speed_up(model: ir.Model, shapes: Mapping[str, Shape]) -> None:
     for node in list(model.graph):
         source = node.inputs[0] if node.inputs else None
         if node.op_type == "ReduceMean" and source is not None and len(shapes.get(source.name or "", ())) == 4:
-            _mean_to_pool(op, node)
+            if source.dtype != ir.DataType.DOUBLE:  # ONNX Runtime has no pooling in float64
+                _mean_to_pool(op, node)
         elif node.op_type == "Erf":
             _regroup_gelu(op, node)
     model.graph.sort()

@@ -33,6 +33,7 @@ from edgeood.scores.base import Score, Statistics
 from edgeood.scores.rows import Rows, StoredGraph
 from edgeood.scores.stored import StoredScore
 
+_OPPOSITES = {"letterbox": "--no-letterbox", "pad_after": "--pad-around"}
 _TRACED_IMAGES = 1024  # of each set, for the report's trajectories
 
 
@@ -79,6 +80,7 @@ def compare(
 
     with ExitStack() as stack:
         selection = stack.enter_context(select(network, extractor, dataset, shared))
+        network = selection.network
         extracted = [stack.enter_context(extractor.extract(each)) for _, each in opened]
         sets = [_unscored(name, data, each) for (name, data), each in zip(opened, extracted, strict=True)]
         seen = {each.name: count_seen(each.name, each.digests, selection.records["digest"]) for each in sets}
@@ -170,6 +172,8 @@ def _export_command(model: Any, sampled: Sampled, method: str, request: Request)
     words += ["--every", str(sampled.every)] * (sampled.every != 1) + ["--boxes"] * sampled.boxes
     words += ["-o", "out", "--method", method]
     for name, value in (vars(request.model) | _options_for(method, request.recipe) | vars(request.runtime)).items():
+        if value is False and name in _OPPOSITES:
+            words.append(_OPPOSITES[name])
         if value is None or value is False or (name, value) == ("runtime", "auto"):
             continue
         if value is True:

@@ -94,7 +94,7 @@ def _summarise_inside(scored: ScoredSet, bundle: Bundle) -> InsideSummary:
         false_alarm_rate=float(is_flagged.mean()),
         accuracy=None if is_correct is None else float(is_correct.mean()),
         accuracy_on_accepted=None if is_correct is None or is_flagged.all() else float(is_correct[~is_flagged].mean()),
-        classes_are="predicted" if labels is None else "true",
+        classes_are=("predicted" if labels is None else "true") if bundle.description.has_classes else None,
         by_class=_by_class(scored.predicted if labels is None else labels, is_flagged, bundle.description),
     )
 

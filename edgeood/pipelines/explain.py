@@ -91,7 +91,7 @@ def _scales(score: Score, calibration: Calibration) -> list[Scale]:
 
 def _card(scored: _Scored, bundle: Bundle, scales: Sequence[Scale]) -> Card:
     result, steps = scored.result, bundle.description.input.preprocessing
-    is_valid = result.label is not None
+    is_valid = result.is_valid
     return Card(
         name=scored.name,
         reason=result.reason,

@@ -10,7 +10,7 @@ from edgeood.arrays import Array
 from edgeood.bundle.bundle import Bundle, require_replaceable_bundle
 from edgeood.bundle.engine_files import gpu_to_build_on, require_replaceable_engine, write_engine
 from edgeood.bundle.fusion import fuse, require_outputs
-from edgeood.bundle.graph_check import check_graph
+from edgeood.bundle.graph_check import Reference, check_graph
 from edgeood.calibration.additions import with_rejected
 from edgeood.calibration.artifact import Calibration
 from edgeood.calibration.deployed import DeployedNetwork, open_network
@@ -118,7 +118,7 @@ def _write_graph(made: _Calibrated, folder: Path, outputs: Sequence[str], *, tak
     fused = fuse(network.model, made.score, calibration, outputs)
     bundle = Bundle(fused, calibration.description, folder / names.MODEL_FILE)
     bundle = (bundle.with_pixel_input() if takes_pixels else bundle).write_graph(folder)
-    check_graph(bundle, network, calibration.held_out)
+    check_graph(bundle, Reference.of_source(network, bundle.description), calibration.held_out)
     if network.plan.target == "cpu":
         warn_if_no_faster(network.source.network, network.model)
     return bundle

@@ -27,8 +27,9 @@ def inspect(model: Any, options: ModelOptions) -> ModelInfo | BundleInfo:
 
     return ModelInfo(
         model=source.name,
+        kind=source.network.kind,
         input=asdict(source.input),
-        classes=anatomy.classes,
+        classes=len(source.classes.names),
         opset=source.network.model.opset_imports[""],
         linear_head=anatomy.head is not None,
         taps=list(map(describe, anatomy.taps)),

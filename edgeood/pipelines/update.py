@@ -10,7 +10,7 @@ from edgeood import names
 from edgeood.bundle.bundle import Bundle, require_replaceable_bundle
 from edgeood.bundle.engine_files import rebuild_engine, require_replaceable_engine
 from edgeood.bundle.fusion import fuse, require_outputs
-from edgeood.bundle.graph_check import check_graph
+from edgeood.bundle.graph_check import Reference, check_graph
 from edgeood.calibration.additions import Added, Additions
 from edgeood.calibration.artifact import Calibration
 from edgeood.calibration.settling import settle
@@ -77,7 +77,7 @@ def update(path: StrPath, out: StrPath | None, changes: Changes, choice: Runtime
     with staged(folder) as scratch:
         description = replace(after.description, input=old.description.input)
         new = Bundle(fuse(network, score, after, outputs), description, old.path).write_graph(scratch)
-        check_graph(new, network, after.held_out)
+        check_graph(new, Reference.of_model(network, description, description.input), after.held_out)
         after.save(scratch / names.CALIBRATION_FILE)
         engine = rebuild_engine(old, new, scratch, folder, choice.gpu)
         files = final_paths(scratch)

@@ -10,7 +10,7 @@ from edgeood.checksums import BLANK_SEAL, SEAL_KEY
 from edgeood.data.classes import Classes
 from edgeood.data.preprocessing import InputSpec
 from edgeood.errors import EdgeoodError
-from edgeood.names import METADATA_KEY, MODEL_FILE
+from edgeood.names import CLASSIFIER, METADATA_KEY, MODEL_FILE, WITH_CLASSES
 from edgeood.options import StrPath, user_path
 from edgeood.records import RecordReader
 from edgeood.results import DetectorSummary
@@ -54,6 +54,7 @@ class Description:
     threshold: float
     input_range: tuple[float, float] | None = None  # of the calibration inputs, where no preprocessing tells it
     # Version 1 has none of these.
+    kind: str = CLASSIFIER
     scenes: int | None = None  # near copies count as one
     set_aside_images: int = 0
     threshold_from: str | None = None
@@ -64,6 +65,10 @@ class Description:
     rejected_examples: int = 0
     rejects_caught: float | None = None  # the share of those examples that a fit without them flags
     updates: tuple[Update, ...] = ()
+
+    @property
+    def has_classes(self) -> bool:
+        return self.kind in WITH_CLASSES
 
     def to_metadata(self) -> dict[str, str]:
         return {METADATA_KEY: json.dumps({"version": VERSION, SEAL_KEY: BLANK_SEAL, **asdict(self)})}

@@ -18,30 +18,31 @@ from edgeood.progress import log
 from edgeood.runtime.backends import Backend, RuntimeChoice
 from edgeood.runtime.base import Runtime
 from edgeood.runtime.description import Description, model_path
+from edgeood.runtime.glimpse import Glimpse
 from edgeood.runtime.result import UNREADABLE_REASON, Result
 
+# What an unreadable image's outputs hold: by name and, for all the others, by their kind of number.
 _UNREADABLE = {
-    names.LOGITS: np.nan,
     names.OOD_SCORE: names.WORST_SCORE,
     names.IS_OOD: True,
     names.P_VALUE: 0.0,
-    names.TRAJECTORY: np.nan,
     names.REASON: UNREADABLE_REASON,
     names.RESTORED_REASON: UNREADABLE_REASON,
-    names.HEATMAP: np.nan,
 }
+_NOTHING = {"f": np.nan, "i": -1, "O": None}
 _MOST_BOXES = 128  # in one batch; a detector's output before its suppression would fill the memory
 
 
 class Detector:
     """Call it on a path, a PIL image, an array, a folder, a video or a list. Several threads may share one."""
 
-    __slots__ = ("__weakref__", "_description", "_dtype", "_own_threshold", "_runtime", "_shape")
+    __slots__ = ("__weakref__", "_description", "_dtype", "_glimpse", "_own_threshold", "_runtime", "_shape")
 
     def __init__(self, runtime: Runtime, description: Description) -> None:
         self._runtime, self._description = runtime, description
         self._shape, self._dtype = description.input.shape, np.dtype(description.input.dtype)
         self._own_threshold: float | None = None
+        self._glimpse = None if description.has_classes else Glimpse(description)
 
     @property
     def description(self) -> Description:
@@ -72,7 +73,7 @@ class Detector:
             return self._score_boxes(images, boxes)
         is_batch = type(images) is np.ndarray and images.shape[1:] == self._shape and images.dtype == self._dtype
         if is_batch and len(images):
-            return Result(self._run(images), self._description.classes.names)
+            return self._result(self._run(images))
         if is_one_image(images, self._shape):
             ((batch, result),) = self.batches(next(open_once(images, self._shape, every)))
             if batch.is_damaged:
@@ -91,8 +92,8 @@ class Detector:
 
     def batches(self, data: Dataset, *, digests: bool = False) -> Iterator[tuple[Batch, Result]]:
         for batch in data.batches(self._description.input, digests=digests, overlap=self.runtime != "cpu"):
-            outputs, classes = self._run_readable(batch.inputs, batch.errors), self._description.classes.names
-            yield batch, Result(outputs, classes, batch.paths, batch.errors, moments=batch.moments)
+            outputs = self._run_readable(batch.inputs, batch.errors)
+            yield batch, self._result(outputs, batch.paths, batch.errors, moments=batch.moments)
 
     def _results(self, images: Any, every: int) -> Iterator[Result]:
         return (result for part in open_once(images, self._shape, every) for _, result in self.batches(part))
@@ -116,20 +117,26 @@ class Detector:
             inputs = np.concatenate([batch.inputs for batch in Images(crops).batches(spec)])
             errors = {row: str(each) for row, each in enumerate(crops) if isinstance(each, UnreadableImageError)}
             outputs = self._run_readable(inputs, errors)
-            parts.append(Result(outputs, self._description.classes.names, [path] * len(crops), errors))
+            parts.append(self._result(outputs, [path] * len(crops), errors))
         return Result.joined(parts)
 
     def _run_readable(self, inputs: Array, errors: Collection[int]) -> dict[str, Array]:
         outputs = self._run(inputs)
-        for name in outputs.keys() & _UNREADABLE.keys() if errors else ():
-            outputs[name][list(errors)] = _UNREADABLE[name]
+        for name, values in outputs.items() if errors else ():
+            if values.shape[:1] == inputs.shape[:1]:
+                values[list(errors)] = _UNREADABLE.get(name, _NOTHING.get(values.dtype.kind, 0))
         return outputs
 
     def _run(self, inputs: Array) -> dict[str, Array]:
         outputs = self._runtime.run(inputs)
         if self._own_threshold is not None:
             outputs[names.IS_OOD] = outputs[names.OOD_SCORE] > self._own_threshold
+        if self._glimpse is not None:
+            outputs[names.GLIMPSE] = self._glimpse(inputs)
         return outputs
+
+    def _result(self, outputs: dict[str, Array], *about: Any, **named: Any) -> Result:
+        return Result(outputs, self._description.classes.names, *about, kind=self._description.kind, **named)
 
     def _no_results(self) -> Result:
         """Running a blank gives each output its type and width."""

@@ -24,9 +24,13 @@ _LEAST_APART = 0.1, 1.0  # a share of the logits' squared length, plus so much; 
 
 
 class Scenes:
-    """A scene ends once the logits have moved far enough, whether in steps or in jumps. A still view is one scene."""
+    """A scene ends once the logits have moved far enough, whether in steps or in jumps. A still view is one scene.
 
-    def __init__(self) -> None:
+    Pixels may stand in for logits. Their size says nothing, so with `from_first` they count from the first frame's.
+    """
+
+    def __init__(self, *, from_first: bool = False) -> None:
+        self._origin: Array | float | None = None if from_first else 0.0
         self._earlier: deque[Array] = deque(maxlen=_REMEMBERED)
         self._anchor: Array | None = None
         self._apart = self._moved = 0.0
@@ -34,8 +38,8 @@ class Scenes:
 
     def add(self, logits: Array, is_flagged: bool) -> float | None:
         """If this frame opens a new scene, the flagged share of the last one's frames."""
-        share = None
-        if self._has_moved_on(logits):
+        share, self._origin = None, logits if self._origin is None else self._origin
+        if self._has_moved_on(logits - self._origin):
             share = self._flagged / self._frames
             self._frames = self._flagged = 0
         self._frames, self._flagged = self._frames + 1, self._flagged + is_flagged

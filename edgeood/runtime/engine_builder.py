@@ -6,7 +6,8 @@ from typing import Any
 
 import onnx_ir as ir
 
-from edgeood.errors import EdgeoodError
+from edgeood.batching import is_one_at_a_time, ragged_outputs
+from edgeood.errors import EdgeoodError, some_of
 from edgeood.graph import io
 from edgeood.graph.builder import Builder, prune
 from edgeood.graph.opset import expand_layer_norms
@@ -28,10 +29,21 @@ def build_engine(
     model: ir.Model, gpu: int | None, *, opt_batch: int = 1, max_batch: int = MAX_BATCH, timing_cache: bytes = b""
 ) -> Engine:
     """Only TensorRT-RTX can build with no `gpu`."""
+    batches = (1, *batch_limits(model, opt_batch, max_batch))
+    model = engine_form(model)
+    if ragged := [value.name for value in model.graph.outputs if value.name in ragged_outputs(model.metadata_props)]:
+        raise EdgeoodError(
+            f"An engine's outputs need a fixed size and a row an image, which {some_of(ragged)} cannot have.\n"
+            "Export the network without its non-maximum suppression, or with padded outputs. Or use --runtime cuda."
+        )
+    with nullcontext() if gpu is None else cuda.current(gpu):
+        return _build(model, gpu, batches, timing_cache)
+
+
+def batch_limits(model: ir.Model, opt_batch: int, max_batch: int) -> tuple[int, int]:
     if not 1 <= opt_batch <= max_batch:
         raise EdgeoodError(f"--opt-batch ({opt_batch}) must be between 1 and --max-batch ({max_batch}).")
-    with nullcontext() if gpu is None else cuda.current(gpu):
-        return _build(model, gpu, (1, opt_batch, max_batch), timing_cache)
+    return (1, 1) if is_one_at_a_time(model.metadata_props) else (opt_batch, max_batch)
 
 
 def require_builder(gpu: int | None) -> None:
@@ -59,7 +71,6 @@ def _build(model: ir.Model, gpu: int | None, batches: tuple[int, int, int], timi
     network = builder.create_network(0 if flag is None else 1 << int(flag))
     parser = trt.OnnxParser(network, logger)  # it owns the weights, so it must outlive the build
 
-    model = engine_form(model)
     if not parser.supports_operator("LayerNormalization"):
         model = prune(expand_layer_norms(model))
     with io.on_disk(model) as path:

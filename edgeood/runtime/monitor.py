@@ -5,8 +5,6 @@ from collections import Counter
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-import numpy as np
-
 from edgeood import names
 from edgeood.errors import EdgeoodError
 from edgeood.runtime.description import Description
@@ -86,7 +84,7 @@ class Monitor:
         self._start_after, self._end_after = start_after, end_after
         self._episode: _Episode | None = None  # it may not have started yet
         self._accepted = 0  # frames in a row
-        self._scenes, self._alarm = Scenes(), DriftAlarm(self.rate)
+        self._scenes, self._alarm = Scenes(from_first=not detector.description.has_classes), DriftAlarm(self.rate)
 
     @property
     def drifting(self) -> bool:
@@ -98,17 +96,15 @@ class Monitor:
         `frame` and `time` default to the result's own. Without either number, frames are counted from 0.
         """
         many, events = result[:], []
-        logits = many.logits.astype(np.float64)
-        # Adding one number to all the logits changes nothing. A single logit is already a difference.
-        logits -= np.nan_to_num(logits).mean(axis=1, keepdims=True) * (logits.shape[1] > 1)
-        columns = many.frame, many.time, many.reason, many.label, many.ood_score.tolist()
-        for own_frame, own_time, reason, label, score, row in zip(*columns, logits, strict=True):
+        columns = many.frame, many.time, many.reason, many.label, many.ood_score.tolist(), many.is_valid
+        for own_frame, own_time, reason, label, score, is_valid, row in zip(
+            *columns, many.scene_vectors(), strict=True
+        ):
             number = next(each for each in (frame, own_frame, self.frames) if each is not None)
             moment = number, own_time if time is None else time
             self.frames, self.flagged = self.frames + 1, self.flagged + (reason is not None)
             events += self._accept() if reason is None else self._flag(moment, reason, label, score)
-            # What is not finite has no logits to go by.
-            if label is not None and (share := self._scenes.add(row, reason is not None)) is not None:
+            if is_valid and (share := self._scenes.add(row, reason is not None)) is not None:
                 events += self._count_scene(moment, share)
         return events
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from edgeood.arrays import Array
+from edgeood.batching import as_objects, is_one_at_a_time, ragged_outputs, run_singly
 from edgeood.errors import EdgeoodError, NotInstalledError, explained
 from edgeood.ort_library import onnxruntime
 from edgeood.runtime import cuda
@@ -39,9 +40,17 @@ class OrtRuntime:
         self.metadata: Mapping[str, str] = self._session.get_modelmeta().custom_metadata_map
         self._input = self._session.get_inputs()[0].name
         self._outputs = [output.name for output in self._session.get_outputs()]
+        self._sequences = [each.name for each in self._session.get_outputs() if each.type.startswith("seq")]
+        self._ragged = ragged_outputs(self.metadata) if is_one_at_a_time(self.metadata) else None
 
     def run(self, inputs: Array) -> dict[str, Array]:
-        return dict(zip(self._outputs, self._session.run(self._outputs, {self._input: inputs}), strict=True))
+        return self._run(inputs) if self._ragged is None else run_singly(self._run, inputs, self._ragged)
+
+    def _run(self, inputs: Array) -> dict[str, Array]:
+        outputs = dict(zip(self._outputs, self._session.run(self._outputs, {self._input: inputs}), strict=True))
+        for name in self._sequences:
+            outputs[name] = as_objects(outputs[name])
+        return outputs
 
 
 class CudaRuntime(OrtRuntime):

@@ -17,7 +17,7 @@ class _Columns:
     path: str | None
     label: str | None
     class_index: int
-    confidence: float
+    confidence: float | None
     ood_score: float
     is_ood: bool
     reason: str | None
@@ -33,7 +33,8 @@ _USUAL_REASON = names.REASONS.index("unlike the calibration images")
 class Result:
     """For one image each attribute is a plain value; for many, an array or list with one entry an image.
 
-    An image that is unreadable or not finite is out of distribution, with no label and a class index of -1.
+    An image that is unreadable or not finite is out of distribution, with no label and a class index of -1. No
+    image has a label or a confidence if the network is no classifier.
     """
 
     def __init__(
@@ -45,52 +46,62 @@ class Result:
         *,
         single: bool = False,
         moments: Sequence[tuple[int, float | None] | None] | None = None,
+        kind: str = names.CLASSIFIER,
     ) -> None:
         self._arrays = outputs
-        # The graph's own, each with its batch axis.
-        self.outputs = {name: each for name, each in outputs.items() if name != names.RESTORED_REASON}
+        self._kind = kind
         self.errors = errors or {}  # why each unreadable image is, by its position
         self._class_names = class_names
         self._paths = paths
         self._single = single
         self._moments = moments  # each video frame's number and time
 
+    @cached_property
+    def outputs(self) -> dict[str, Any]:
+        """The graph's, each with its batch axis. Where its size depends on the image, each image's is an object."""
+        own = {name: each for name, each in self._arrays.items() if not name.startswith(names.PREFIX)}
+        return {name: each[0] if self._single and each.dtype == object else each for name, each in own.items()}
+
     @property
     def logits(self) -> Any:
-        return self._shaped(self.outputs[names.LOGITS])
+        return self._shaped(self._arrays[names.LOGITS]) if names.LOGITS in self._arrays else None
+
+    @property
+    def is_valid(self) -> Any:
+        """Whether it was readable, and the network's values were finite."""
+        return self._shaped(self._is_valid)
 
     @property
     def ood_score(self) -> Any:
-        return self._shaped(self.outputs[names.OOD_SCORE][:, 0])
+        return self._shaped(self._arrays[names.OOD_SCORE][:, 0])
 
     @property
     def is_ood(self) -> Any:
-        return self._shaped(self.outputs[names.IS_OOD][:, 0])
+        return self._shaped(self._arrays[names.IS_OOD][:, 0])
 
     @property
     def reason(self) -> Any:
         """Why it is flagged, in words, and None if it is not."""
-        is_worst = self.outputs[names.OOD_SCORE][:, 0] >= np.float32(names.WORST_SCORE)
-        codes = np.where(is_worst, UNREADABLE_REASON, _USUAL_REASON)
+        codes = np.where(self._is_valid, _USUAL_REASON, UNREADABLE_REASON)
         stated = self._arrays.get(names.RESTORED_REASON, self._arrays.get(names.REASON))
         # In a graph of an earlier release, an output of that name is the network's own.
         if stated is not None and stated.dtype.kind == "i" and stated.shape == (len(self), 1):
             # The graph gives 0 for what it accepts, and a lower threshold may flag that.
             codes = np.where(np.isin(stated[:, 0], range(1, len(names.REASONS))), stated[:, 0], codes)
-        return self._shaped([names.REASONS[code] for code in np.where(self.outputs[names.IS_OOD][:, 0], codes, 0)])
+        return self._shaped([names.REASONS[code] for code in np.where(self._arrays[names.IS_OOD][:, 0], codes, 0)])
 
     @property
     def heatmap(self) -> Any:
         """Higher where the image is less familiar."""
-        return self._shaped(self.outputs[names.HEATMAP]) if names.HEATMAP in self.outputs else None
+        return self._shaped(self._arrays[names.HEATMAP]) if names.HEATMAP in self._arrays else None
 
     @property
     def p_value(self) -> Any:
-        return self._shaped(self.outputs[names.P_VALUE][:, 0]) if names.P_VALUE in self.outputs else None
+        return self._shaped(self._arrays[names.P_VALUE][:, 0]) if names.P_VALUE in self._arrays else None
 
     @property
     def trajectory(self) -> Any:
-        return self._shaped(self.outputs[names.TRAJECTORY]) if names.TRAJECTORY in self.outputs else None
+        return self._shaped(self._arrays[names.TRAJECTORY]) if names.TRAJECTORY in self._arrays else None
 
     @property
     def class_index(self) -> Any:
@@ -98,7 +109,7 @@ class Result:
 
     @property
     def confidence(self) -> Any:
-        """The softmax of the predicted class."""
+        """The softmax of the predicted class or, for a multi-label model, its sigmoid."""
         return self._shaped(self._prediction[1])
 
     @property
@@ -132,15 +143,23 @@ class Result:
         }
         paths = [path for each in parts for path in each._paths or [None] * len(each)]
         moments = [moment for each in parts for moment in each._moments or [None] * len(each)]
-        return cls(outputs, parts[0]._class_names, paths, errors, moments=moments)
+        return cls(outputs, parts[0]._class_names, paths, errors, moments=moments, kind=parts[0]._kind)
+
+    def scene_vectors(self) -> Array:
+        """[N, values] that move when the scene does."""
+        if self._kind not in names.WITH_CLASSES:
+            return self._arrays[names.GLIMPSE].astype(np.float64)
+        logits = self._arrays[names.LOGITS].astype(np.float64)
+        # Adding one number to all the logits changes nothing. A single logit is already a difference.
+        return np.asarray(logits - np.nan_to_num(logits).mean(axis=1, keepdims=True) * (logits.shape[1] > 1))
 
     def to_dict(self) -> dict[str, Any]:
         """The columns of a table, or for one image its row."""
-        columns = [*_COLUMNS, names.P_VALUE] if names.P_VALUE in self.outputs else _COLUMNS
+        columns = [*_COLUMNS, names.P_VALUE] if names.P_VALUE in self._arrays else _COLUMNS
         return {name: getattr(self, name) for name in columns}
 
     def __len__(self) -> int:
-        return len(self.outputs[names.LOGITS])
+        return len(self._arrays[names.OOD_SCORE])
 
     @overload
     def __getitem__(self, index: str) -> Any: ...
@@ -149,11 +168,9 @@ class Result:
     def __getitem__(self, index: int | slice | Sequence[int] | Array) -> "Result": ...
 
     def __getitem__(self, index: Any) -> Any:
-        """One image by its position, several by a slice, a mask or positions, or an attribute by its name."""
+        """One image by its position, several by a slice, a mask or positions, or an attribute or output by name."""
         if isinstance(index, str):
-            if index not in (*_COLUMNS, *names.OUTPUTS):
-                raise KeyError(index)
-            return getattr(self, index)
+            return getattr(self, index) if index in (*_COLUMNS, *names.OUTPUTS) else self._shaped(self._arrays[index])
         is_one = isinstance(index, int | np.integer) and not isinstance(index, bool)
         rows = [range(len(self))[index]] if is_one else np.arange(len(self))[index].ravel().tolist()
         # A network's own further outputs need not have a row an image.
@@ -161,28 +178,41 @@ class Result:
         errors = {place: self.errors[row] for place, row in enumerate(rows) if row in self.errors}
         paths = self._paths and [self._paths[row] for row in rows]
         moments = self._moments and [self._moments[row] for row in rows]
-        return Result(outputs, self._class_names, paths, errors, single=is_one, moments=moments)
+        return Result(outputs, self._class_names, paths, errors, single=is_one, moments=moments, kind=self._kind)
 
     def __iter__(self) -> Iterator["Result"]:
         rows = (self[index] for index in range(len(self)))
         return (
-            _Row(row._arrays, row._class_names, row._paths, row.errors, single=True, moments=row._moments)
+            _Row(
+                row._arrays, row._class_names, row._paths, row.errors, single=True, moments=row._moments, kind=row._kind
+            )
             for row in rows
         )
 
     def __repr__(self) -> str:
         if self._single:
-            return f"Result(label={self.label!r}, ood_score={self.ood_score:.4g}, is_ood={self.is_ood})"
+            label = f"label={self.label!r}, " if self._kind in names.WITH_CLASSES else ""
+            return f"Result({label}ood_score={self.ood_score:.4g}, is_ood={self.is_ood})"
         return f"Result({len(self)} images, {int(self.is_ood.sum())} out of distribution)"
+
+    @property
+    def _is_valid(self) -> Array:
+        return np.asarray(self._arrays[names.OOD_SCORE][:, 0] < np.float32(names.WORST_SCORE))
 
     @cached_property
     def _prediction(self) -> tuple[Array, Array]:
-        logits = self.outputs[names.LOGITS].astype(np.float64)
+        if self._kind not in names.WITH_CLASSES:
+            return np.full(len(self), -1), np.full(len(self), None)
+        logits = self._arrays[names.LOGITS].astype(np.float64)
         if logits.shape[1] == 1:
             logits = np.hstack([np.zeros_like(logits), logits])
-        valid = (self.outputs[names.OOD_SCORE][:, 0] < np.float32(names.WORST_SCORE)) & np.isfinite(logits).all(axis=1)
+        valid = self._is_valid & np.isfinite(logits).all(axis=1)
         logits[~valid] = 0
-        confidence = 1 / np.exp(logits - logits.max(axis=1, keepdims=True)).sum(axis=1)
+        largest = logits.max(axis=1)
+        if self._kind == names.MULTI_LABEL and self._arrays[names.LOGITS].shape[1] > 1:
+            confidence = np.exp(-np.logaddexp(0, -largest))
+        else:
+            confidence = 1 / np.exp(logits - largest[:, None]).sum(axis=1)
         return np.where(valid, logits.argmax(axis=1), -1), np.where(valid, confidence, 0.0)
 
     def _shaped(self, values: Any) -> Any:

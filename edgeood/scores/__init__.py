@@ -1,7 +1,9 @@
 """One file a method. Each says what it takes from the network, how it fits, and which nodes it emits."""
 
+from edgeood.graph.anatomy import Anatomy
 from edgeood.scores.base import Score
 from edgeood.scores.blend import Blend
+from edgeood.scores.classless import Classless
 from edgeood.scores.clipped_projection import ClippedProjection
 from edgeood.scores.composite import Composite
 from edgeood.scores.cosine import Cosine
@@ -51,6 +53,10 @@ METHODS: dict[str, type[Score]] = {
     "knn": Knn,
     "fdbd": Fdbd,
 }
+
+
+def default_for(anatomy: Anatomy) -> type[Composite | Classless]:
+    return Classless if anatomy.logits is None else Composite
 
 
 def owners_of(option: str) -> list[str]:

@@ -27,6 +27,7 @@ class Score(ABC):
     Parameters: ClassVar[type[Any]] = Parameters
     default_labels = "auto"
     block = BLOCK  # rows that its nodes can take at once in modest memory
+    needs_classes = True  # whether it reads the logits
     needs_head = False  # whether it reads the weights of the last linear layer
     # For each of the first measures, how much of the gap between training images and their warped copies to allow for:
     # positive where fresh images are higher, negative if lower.
@@ -39,7 +40,11 @@ class Score(ABC):
         self.anatomy = anatomy
         self.parameters = chosen or self.Parameters()
         self.embedding = pooled(anatomy.embedding)
-        self.logits = pooled(anatomy.logits)
+
+    @property
+    def logits(self) -> Feature:
+        assert self.anatomy.logits is not None
+        return pooled(self.anatomy.logits)
 
     @property
     def head(self) -> Head:

@@ -70,7 +70,7 @@ class Blend(Score):
 
     @property
     def layers(self) -> Sequence[str]:
-        return [tap.name for tap in (*self._body, self.anatomy.embedding, self.anatomy.logits)]
+        return [tap.name for tap in (*self._body, self.anatomy.embedding, self.anatomy.taps[-1])]
 
     def fit(self, rows: Rows) -> Statistics:
         statistics = self._fit_prototypes(rows)

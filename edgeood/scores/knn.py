@@ -28,6 +28,7 @@ class KnnParameters(Parameters):
 class Knn(Score):
     """The distance from the unit-length embedding to its k-th neighbour among 1% of the images, or at least 1000."""
 
+    needs_classes = False
     memorised = AS_A_DISTANCE
     Parameters = KnnParameters
 

@@ -12,6 +12,7 @@ from edgeood.scores.rows import Rows
 class Mahalanobis(Score):
     """The distance to the nearest class mean, under the covariance within classes."""
 
+    needs_classes = False
     memorised = AS_A_DISTANCE
 
     def fit(self, rows: Rows) -> Statistics:

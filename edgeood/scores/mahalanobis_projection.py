@@ -13,6 +13,7 @@ from edgeood.scores.trajectory import TrajectoryScore
 class MahalanobisProjection(TrajectoryScore):
     """u_l is the Mahalanobis distance to the nearest class at tap l. Far is unfamiliar, so the score is +s."""
 
+    needs_classes = False
     memorised = AS_A_DISTANCE
 
     def fit(self, rows: Rows) -> Statistics:

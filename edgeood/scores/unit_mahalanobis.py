@@ -13,6 +13,7 @@ from edgeood.scores.rows import Rows
 class UnitMahalanobis(Score):
     """The distance of z / ‖z‖ to the nearest class mean. It cannot see an input that only scales the embedding."""
 
+    needs_classes = False
     memorised = AS_A_DISTANCE
 
     def fit(self, rows: Rows) -> Statistics:

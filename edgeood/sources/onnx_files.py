@@ -1,20 +1,18 @@
 """The front end for ONNX files."""
 
-import ast
-from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 
 import onnx_ir as ir
 
-from edgeood.data.classes import Classes
 from edgeood.errors import EdgeoodError
 from edgeood.graph import io
 from edgeood.names import METADATA_KEY
+from edgeood.options import ModelOptions
+from edgeood.sources import ultralytics
 from edgeood.sources.opened import Opened, fingerprint
 
 
-def open_onnx(path: Path) -> Opened:
+def open_onnx(path: Path, options: ModelOptions) -> Opened:
     model = io.load(path)
     if METADATA_KEY in model.metadata_props:
         raise EdgeoodError(f"{path} already holds a detector. Export from the model that it was made from.")
@@ -29,16 +27,10 @@ def open_onnx(path: Path) -> Opened:
     ]
     return Opened(
         convert=lambda _: model,
-        fingerprint=fingerprint(tensor.tobytes() for tensor in constants if tensor is not None),
+        fingerprint=fingerprint(io.bytes_of(tensor) for tensor in constants if tensor is not None),
         declared=declared,
-        classes=_names_in_metadata(model.metadata_props),
+        preprocessing=None if options.as_version_1 else ultralytics.preprocessing(model.metadata_props),
+        classes=ultralytics.classes(model.metadata_props),
+        kind=ultralytics.kind(model.metadata_props),
         takes_pixels=bool(inputs) and inputs[0].dtype == ir.DataType.UINT8,
     )
-
-
-def _names_in_metadata(metadata: Mapping[str, str]) -> Classes | None:
-    """Ultralytics stores `names` as a Python literal."""
-    with suppress(KeyError, ValueError, SyntaxError, TypeError):
-        names = ast.literal_eval(metadata["names"])
-        return Classes(tuple(str(names[index]) for index in range(len(names))))
-    return None

@@ -23,6 +23,7 @@ class Opened:
     preprocessing: Preprocessing | None = None
     classes: Classes | None = None
     takes_pixels: bool = False
+    kind: str | None = None  # if the model says so itself
 
 
 def fingerprint(weights: Iterable[Any]) -> str:

@@ -14,13 +14,16 @@ from edgeood.arrays import Shape
 from edgeood.data.class_lists import read_classes
 from edgeood.data.classes import Classes
 from edgeood.data.preprocessing import InputSpec
-from edgeood.errors import EdgeoodError
+from edgeood.errors import EdgeoodError, require_choice
 from edgeood.graph.network import Network, inline_and_strip, to_network
+from edgeood.graph.tails import Sought
+from edgeood.names import KINDS, LOGITS
 from edgeood.options import ModelOptions
 from edgeood.precision.saturation import without_saturation
 from edgeood.sources.inputs import resolve_input
 from edgeood.sources.onnx_files import open_onnx
 from edgeood.sources.opened import Opened
+from edgeood.sources.ultralytics import refuse_checkpoint
 
 _TORCH_SPEC = re.compile(r"(timm|torchvision|hf):.+|[A-Za-z_][\w.]*:[A-Za-z_]\w*")
 _SPECS = "timm:NAME, torchvision:NAME, hf:NAME, a .onnx or .pt2 file, or package.module:function"
@@ -36,31 +39,48 @@ class Source:
 
 
 def load_source(
-    model: Any, options: ModelOptions, ready_shape: Shape | None = None, saved_classes: Classes | None = None
+    model: Any,
+    options: ModelOptions,
+    ready_shape: Shape | None = None,
+    saved_classes: Classes | None = None,
+    *,
+    cache: bool = True,
 ) -> Source:
     """`ready_shape` and `saved_classes` come from the data or a saved calibration, where the model does not say."""
+    require_choice("--kind", options.kind or KINDS[0], KINDS)
     given = None if options.classes is None else read_classes(options.classes)
     is_spec = isinstance(model, str | PathLike)
-    opened = _open(str(model) if is_spec else model, options)
+    opened = _open(str(model) if is_spec else model, options, cache=cache)
     spec = resolve_input(opened.declared, opened.preprocessing, options, ready_shape, takes_pixels=opened.takes_pixels)
     graph = opened.convert(spec.shape)
     modules = _modules(graph)
     own = saved_classes or opened.classes
-    has_names = bool(given or own)
+    sought = Sought(options.logits, exist=bool(given or own), past_any_tail=not options.as_version_1)
     graph = without_saturation(inline_and_strip(graph))
-    network = to_network(graph, spec.shape, logits=options.logits, has_class_names=has_names, modules=modules)
-    classes = _classes(given, own, max(network.probe_logits.shape[1], 2))
+    network = to_network(graph, spec.shape, options.kind or opened.kind, sought, modules)
+    if network.has_classes:
+        classes = _classes(given, own, max(network.probe_values[LOGITS].shape[1], 2))
+    elif given or options.logits:
+        raise EdgeoodError(
+            f"--classes and --logits are for classifiers, and this model's kind is {network.kind}.\n"
+            "Leave them out, or give --kind classifier."
+        )
+    else:
+        classes = Classes(())
     return Source(
         _public_name(str(model)) if is_spec else type(model).__name__, network, spec, classes, opened.fingerprint
     )
 
 
-def _open(model: Any, options: ModelOptions) -> Opened:
+def _open(model: Any, options: ModelOptions, *, cache: bool) -> Opened:
     suffix = Path(model).suffix.lower() if isinstance(model, str) else ""
     if suffix == ".onnx":
         if options.weights is not None:
             raise EdgeoodError("--weights is for a torch architecture. An ONNX file holds its own weights.")
-        return open_onnx(Path(model))
+        return open_onnx(Path(model), options)
+    for path in (model if suffix == ".pt" else None, options.weights):
+        if path is not None:
+            refuse_checkpoint(Path(path))
     if suffix in (".pt", ".pth", ".ckpt", ".bin", ".safetensors") and not _TORCH_SPEC.fullmatch(model):
         raise EdgeoodError(f"{model} is a checkpoint. Name its architecture too: timm:NAME --weights {model}")
     if isinstance(model, str) and suffix != ".pt2" and not _TORCH_SPEC.fullmatch(model):
@@ -68,7 +88,7 @@ def _open(model: Any, options: ModelOptions) -> Opened:
     try:
         from edgeood.sources.torch_models import open_torch
 
-        return open_torch(model, options)
+        return open_torch(model, options, cache=cache)
     except ModuleNotFoundError as error:
         extra = "hf" if error.name == "transformers" else "torch"
         raise EdgeoodError(

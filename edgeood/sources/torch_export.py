@@ -1,22 +1,28 @@
 """From torch to ONNX, with a check that the two agree."""
 
 import copy
+import hashlib
+import io
 import logging
 import re
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 import torch
 
 from edgeood.arrays import Shape
 from edgeood.errors import EdgeoodError, explained
+from edgeood.graph.builder import OPSET
 from edgeood.graph.network import TOLERANCE
 from edgeood.graph.probe import GraphRunError, Probe, probe_inputs, relative_difference
 from edgeood.progress import log
+from edgeood.sources.kept_graphs import kept_graph
 from edgeood.sources.programs import traced_input
 
 _EXPORTER_OPSET = 18  # the lowest that torch's exporter writes
@@ -33,23 +39,63 @@ class _Flattened(torch.nn.Module):
         return tuple(_named_tensors(self.edgeood_wrapped(image)).values())
 
 
-def export_module(module: torch.nn.Module, shape: Shape) -> ir.Model:
-    log.info("Converting the model to ONNX")
-    # A batch of 1 would be traced as a constant.
-    example = torch.from_numpy(probe_inputs(shape, np.float32, 2))
-    with _evaluating(module) as ready, _quiet():
-        with explained(f"The model does not run on inputs of shape {list(shape)}", "Check --size."), torch.no_grad():
+def export_module(module: torch.nn.Module, shape: Shape, origin: object = None) -> ir.Model:
+    """With an `origin` that says whose code the module is, the graph is kept for later runs."""
+    # A batch of 1 would be traced as a constant. torchvision's detectors give a list, with an entry an image.
+    is_listed = type(module).__module__.startswith("torchvision.models.detection.")
+    example = torch.from_numpy(probe_inputs(shape, np.float32, 1 if is_listed else 2))
+    with _evaluating(module) as ready:
+        with (
+            explained(f"The model does not run on inputs of shape {list(shape)}", "Check --size."),
+            torch.no_grad(),
+            _quiet(),
+        ):
             returned = ready(example)
-        outputs = _named_tensors(returned)
+        outputs = _named_tensors(returned[0] if is_listed else returned)
         if not outputs:
-            raise EdgeoodError("The model returns no tensor. edgeood needs a classifier that returns its logits.")
-        wrapped = _Flattened(ready).eval()
-        try:
-            model = _export(wrapped, example, list(outputs), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
-        except torch.onnx.OnnxExporterError:
-            with explained(_CANNOT_EXPORT, _CURE):  # the batch axis is freed later, in the graph
-                model = _export(wrapped, example, list(outputs))
-    return _checked(model, example, outputs)
+            raise EdgeoodError("The model returns no tensor. Give one that returns its results.")
+
+        def convert() -> ir.Model:
+            log.info("Converting the model to ONNX")
+            with _quiet():
+                return (_trace if is_listed else _convert)(_Flattened(ready).eval(), example, list(outputs))
+
+        model = convert() if origin is None else kept_graph(convert, origin, shape, _identity(ready))
+    return _checked(model, example, {} if is_listed else outputs)
+
+
+def _convert(module: torch.nn.Module, example: torch.Tensor, outputs: list[str]) -> ir.Model:
+    try:
+        return _export(module, example, outputs, dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
+    except torch.onnx.OnnxExporterError:
+        with explained(_CANNOT_EXPORT, _CURE):  # the batch axis is freed later, in the graph
+            return _export(module, example, outputs)
+
+
+def _trace(module: torch.nn.Module, example: torch.Tensor, outputs: list[str]) -> ir.Model:
+    """torchvision's detectors are written for the older exporter. The newer cannot follow their choice of boxes."""
+    with explained(_CANNOT_EXPORT, _CURE):
+        torch.onnx.export(
+            module,
+            (example,),
+            file := io.BytesIO(),  # type: ignore[arg-type]
+            dynamo=False,
+            opset_version=OPSET,
+            input_names=["input"],
+            output_names=outputs,
+            dynamic_axes={name: {0: "detections"} for name in outputs},
+        )
+    return ir.from_proto(onnx.load_from_string(file.getvalue()))
+
+
+def _identity(module: torch.nn.Module) -> str:
+    """Changes with its layers, its settings, its weights or the exporter."""
+    settings = repr(module), repr(getattr(module, "config", None)), torch.__version__, version("onnxscript")
+    found = hashlib.sha256(repr(settings).encode())
+    for name, tensor in (*module.named_parameters(), *module.named_buffers()):
+        found.update(name.encode())
+        found.update(tensor.detach().contiguous().reshape(-1).view(torch.uint8).numpy().data)
+    return found.hexdigest()
 
 
 def export_program(program: torch.export.ExportedProgram, shape: Shape) -> ir.Model:

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from PIL import Image
 from edgeood.data.classes import Classes
 from edgeood.data.preprocessing import Preprocessing
 from edgeood.errors import EdgeoodError, explained
+from edgeood.names import DETECTOR, EMBEDDING, SEGMENTER
 from edgeood.options import ModelOptions
 from edgeood.sources.checkpoints import Checkpoint
 from edgeood.sources.inputs import DeclaredShape
@@ -22,15 +24,26 @@ from edgeood.sources.opened import Opened, fingerprint
 from edgeood.sources.programs import load_program, program_input
 from edgeood.sources.torch_export import export_module, export_program
 
+_LIBRARIES = {"timm": "timm", "torchvision": "torchvision", "hf": "transformers"}
+# By how an architecture's name ends in transformers. Any other is taken for an embedding model.
+_HUGGING_FACE_HEADS = {
+    "ForImageClassification": ("AutoModelForImageClassification", None),
+    "ForImageClassificationWithTeacher": ("AutoModelForImageClassification", None),
+    "ForObjectDetection": ("AutoModelForObjectDetection", DETECTOR),
+    "ForSemanticSegmentation": ("AutoModelForSemanticSegmentation", SEGMENTER),
+    "ForDepthEstimation": ("AutoModelForDepthEstimation", SEGMENTER),
+}
+
 
 @dataclass(frozen=True)
 class _Configured:
     module: torch.nn.Module
     preprocessing: Preprocessing | None = None
     classes: Classes | None = None
+    kind: str | None = None
 
 
-def open_torch(model: Any, options: ModelOptions) -> Opened:
+def open_torch(model: Any, options: ModelOptions, *, cache: bool) -> Opened:
     scheme, _, name = model.partition(":") if isinstance(model, str) else ("", "", "")
     is_program = isinstance(model, str) and model.lower().endswith(".pt2")
     if options.weights is not None and (is_program or scheme in ("", "hf")):
@@ -61,12 +74,15 @@ def open_torch(model: Any, options: ModelOptions) -> Opened:
             grey = replace(steps, channels="gray", mean=steps.mean[:1], std=steps.std[:1])
             declared = declared if is_known or options.size else (1, *steps.size)
             steps = grey if is_known else None
+    # The user's own code may change while its name and weights stay, so only a library's models are kept.
+    origin = (model, version(_LIBRARIES[scheme])) if cache and scheme in _LIBRARIES else None
     return Opened(
-        convert=partial(export_module, found.module),
+        convert=partial(export_module, found.module, origin=origin),
         fingerprint=_fingerprint(found.module.state_dict()),
         declared=declared,
         preprocessing=steps,
         classes=found.classes,
+        kind=found.kind,
     )
 
 
@@ -81,19 +97,26 @@ def _timm(name: str, weights: Checkpoint | None) -> _Configured:
     if side:
         module.pretrained_cfg = {**module.pretrained_cfg, "input_size": (3, side, side)}
     # A fine-tuned model's classes are the user's, even if there are 1000 of them.
-    return _Configured(module, _with_own_configuration(module).preprocessing, weights.classes)
+    return replace(_with_own_configuration(module), classes=weights.classes)
 
 
 def _torchvision(name: str, weights: Checkpoint | None) -> _Configured:
     from torchvision import models
 
     architecture, _, tag = name.partition(".")
-    if architecture not in models.list_models(module=models):
-        raise EdgeoodError(f"torchvision has no image classifier named {architecture!r}. Try torchvision:resnet50.")
+    families = {models: None, models.segmentation: SEGMENTER, models.detection: DETECTOR}
+    if not (kinds := [kind for family, kind in families.items() if architecture in models.list_models(module=family)]):
+        raise EdgeoodError(f"torchvision has no image model named {architecture!r}. Try torchvision:resnet50.")
     failure = f"Cannot load torchvision:{name}", "Check the name (resnet50, resnet50.IMAGENET1K_V1) and the network."
     with explained(*failure):
         release = models.get_model_weights(architecture)[tag or "DEFAULT"]
     create = explained(*failure)(partial(models.get_model, architecture))
+    if kinds[0] is not None:
+        # With no weights of its own, such a model would download its backbone's.
+        module = (
+            create(weights=release) if weights is None else weights.build(partial(create, weights_backbone=None), "")[0]
+        )
+        return _Configured(module, _whole_picture_preprocessing(module, release.transforms()), kind=kinds[0])
     module, side = (create(weights=release), None) if weights is None else weights.build(create, "image_size")
     if weights is not None and hasattr(module, "transform_input"):
         module.transform_input = True  # as in the pretrained Inception and GoogLeNet that fine-tuning starts from
@@ -106,24 +129,53 @@ def _torchvision(name: str, weights: Checkpoint | None) -> _Configured:
     )
 
 
+def _whole_picture_preprocessing(module: Any, steps: Any) -> Preprocessing:
+    """A graph has one size, so the picture is stretched to it. torchvision's detectors normalise it themselves."""
+    if (own := getattr(module, "transform", None)) is not None:
+        width, height = own.fixed_size or own.min_size[-1:] * 2
+        return Preprocessing((height, width), (height, width), False, (0.0,) * 3, (1.0,) * 3)
+    size = (steps.resize_size[0], steps.resize_size[0])
+    return Preprocessing(size, size, False, tuple(steps.mean), tuple(steps.std), steps.interpolation.value)
+
+
 def _hugging_face(name: str, _: Checkpoint | None) -> _Configured:
     import transformers
 
-    cure = "It must be an image classifier with safetensors weights and no code of its own."
+    cure = "It must be an image model with safetensors weights and no code of its own."
     with explained(f"Cannot load hf:{name}", cure):
-        module, report = transformers.AutoModelForImageClassification.from_pretrained(
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        architecture = (config.architectures or ["ForImageClassification"])[0]
+        heads = (each for ending, each in _HUGGING_FACE_HEADS.items() if architecture.endswith(ending))
+        loader, kind = next(heads, ("AutoModel", EMBEDDING))
+        module, report = getattr(transformers, loader).from_pretrained(
             name, use_safetensors=True, trust_remote_code=False, output_loading_info=True
         )
-    if missing := sorted(key for key in report["missing_keys"] if not key.endswith("num_batches_tracked")):
-        raise EdgeoodError(f"hf:{name} has no trained classifier head: it lacks {missing[0]}.\n{cure}")
+    missing = sorted(key for key in report["missing_keys"] if not key.endswith("num_batches_tracked"))
+    if missing and all(key.startswith("pooler.") for key in missing):  # a backbone is often saved without it
+        module.pooler = None
+    elif missing:
+        raise EdgeoodError(f"hf:{name} is not trained throughout: it lacks {missing[0]}.\n{cure}")
     if hasattr(module, "timm_model"):
         preprocessing = _timm_preprocessing(module.config.pretrained_cfg)
     else:
         with explained(f"Cannot load the preprocessing of hf:{name}", cure):
-            processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+            settings = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False).to_dict()
         with explained(f"The preprocessing of hf:{name} lacks a setting", cure, catching=KeyError):
-            preprocessing = _hugging_face_preprocessing(processor.to_dict())
-    return _Configured(module, preprocessing, _with_own_configuration(module).classes)
+            preprocessing = _hugging_face_preprocessing(settings, is_whole=kind in (DETECTOR, SEGMENTER))
+    if kind is None:
+        return _Configured(module, preprocessing, _with_own_configuration(module).classes)
+    return _Configured(_ImageHalf(module) if hasattr(module, "get_text_features") else module, preprocessing, kind=kind)
+
+
+class _ImageHalf(torch.nn.Module):
+    """Of a model of images and texts, like CLIP."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, image: torch.Tensor) -> dict[str, torch.Tensor]:
+        return {"image_embeds": self.model.get_image_features(image).pooler_output}
 
 
 def _function(package: str, name: str, weights: Checkpoint | None) -> _Configured:
@@ -138,20 +190,22 @@ def _function(package: str, name: str, weights: Checkpoint | None) -> _Configure
     if weights is None:
         return _with_own_configuration(module)
     weights.load_into(module)
-    return _Configured(module, _with_own_configuration(module).preprocessing, weights.classes)
+    return replace(_with_own_configuration(module), classes=weights.classes)
 
 
 def _with_own_configuration(module: Any) -> _Configured:
     while isinstance(module, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
         module = module.module
     module = getattr(module, "_orig_mod", module)  # what torch.compile wrapped
-    if labels := getattr(getattr(module, "config", None), "id2label", None):
+    # Every configuration of transformers has labels, whether or not its model has a head.
+    has_no_head = type(module).__module__.startswith("transformers.") and "Classification" not in type(module).__name__
+    if not has_no_head and (labels := getattr(getattr(module, "config", None), "id2label", None)):
         return _Configured(module, None, _with_wordnet_ids([labels[index] for index in sorted(labels)]))
     config = getattr(module, "pretrained_cfg", None)
     if not config:
         return _Configured(module)
     if getattr(module, "num_classes", None) == 0:
-        raise EdgeoodError("This timm model has no classifier head (num_classes is 0). Choose a fine-tuned tag.")
+        return _Configured(module, _timm_preprocessing(config), kind=EMBEDDING)
     from timm.data import infer_imagenet_subset
 
     names, subset = config.get("label_names"), infer_imagenet_subset(config)
@@ -175,16 +229,22 @@ def _timm_preprocessing(config: Mapping[str, Any]) -> Preprocessing | None:
     )
 
 
-def _hugging_face_preprocessing(config: Mapping[str, Any]) -> Preprocessing | None:
-    """None for a processor with steps that edgeood does not have, so that the user is asked."""
-    if config.get("do_pad") or config.get("rescale_offset") or config.get("include_top") or not config.get("do_resize"):
+def _hugging_face_preprocessing(config: Mapping[str, Any], *, is_whole: bool = False) -> Preprocessing | None:
+    """None for a processor with steps that edgeood does not have, so that the user is asked.
+
+    A model that `is_whole` looks at all the picture, at any proportions. A graph has one size, so it is stretched.
+    """
+    pads = config.get("pad_size") if is_whole else config.get("do_pad")  # a detector's pads only a batch to one size
+    if pads or config.get("rescale_offset") or config.get("include_top") or not config.get("do_resize"):
         return None
     size, crop = config["size"], config.get("crop_size") if config.get("do_center_crop") else None
     short = size.get("shortest_edge")
     resize = (short, short) if short else (size["height"], size["width"])
     final, keep_ratio = (crop["height"], crop["width"]) if crop else resize, bool(short)
     kind = config.get("image_processor_type", "")
-    if kind.startswith("ConvNext") and short:  # it crops a share below 384 pixels, and stretches from there on
+    if is_whole and not crop:
+        keep_ratio = False
+    elif kind.startswith("ConvNext") and short:  # it crops a share below 384 pixels, and stretches from there on
         keep_ratio = short < 384
         resize = (int(short / config["crop_pct"]),) * 2 if keep_ratio else resize
     elif kind.startswith(("Levit", "PoolFormer")) or (short and not crop) or resize < final:

@@ -65,14 +65,16 @@ def attached_verdicts(user_meta_list: Any) -> Iterator[Verdict]:
         outputs = read_outputs(pyds.NvDsInferTensorMeta.cast(meta.user_meta_data))
         if outputs is not None:
             score = outputs["ood_score"][0]
-            yield Verdict(class_index(outputs["logits"], score), score, bool(outputs["is_ood"][0]))
+            yield Verdict(class_index(outputs.get("logits", []), score), score, bool(outputs["is_ood"][0]))
 
 
 def read_outputs(tensors: Any) -> dict[str, list[float]] | None:
     """None for the tensors of another model in the pipeline, such as the object detector."""
     layers = [pyds.get_nvds_LayerInfo(tensors, index) for index in range(tensors.num_output_layers)]
     ours = {layer.layerName: layer for layer in layers if layer.layerName in TYPES}
-    if len(ours) < len(TYPES):
+    if "logits" in ours and ours["logits"].inferDims.numDims > 1:  # a detector's or a segmenter's own
+        del ours["logits"]
+    if not {"ood_score", "is_ood"} <= ours.keys():
         return None
     return {
         name: list((TYPES[name] * layer.inferDims.numElements).from_address(pyds.get_ptr(layer.buffer)))
@@ -81,7 +83,7 @@ def read_outputs(tensors: Any) -> dict[str, list[float]] | None:
 
 
 def class_index(logits: list[float], ood_score: float) -> int:
-    if not (ood_score < WORST_SCORE and all(map(math.isfinite, logits))):
+    if not (logits and ood_score < WORST_SCORE and all(map(math.isfinite, logits))):
         return -1
     if len(logits) == 1:  # the log-odds of the second of two classes
         return int(logits[0] > 0)

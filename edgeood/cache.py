@@ -1,4 +1,4 @@
-"""Where stored features are kept between runs."""
+"""Where features and converted models are kept between runs."""
 
 import hashlib
 import os
