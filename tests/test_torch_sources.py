@@ -264,3 +264,15 @@ def test_a_librarys_model_is_converted_once_for_its_weights(tmp_path, caplog, mo
     kept.write_bytes(kept.read_bytes()[:-9])
     assert converts(module)
     assert converts(timm.create_model("test_resnet", num_classes=3))
+
+
+def test_a_torchvision_detector_keeps_its_boxes(detector, tmp_path):
+    torch.manual_seed(0)
+    name, batch = "fasterrcnn_mobilenet_v3_large_320_fpn", torch.rand(1, 3, 64, 64)
+    module = torchvision.models.get_model(name, weights_backbone=None, num_classes=3)
+    module.backbone(torch.randn(4, 3, 64, 64))
+    torch.save(module.state_dict(), tmp_path / "weights.pt")
+    found = detector(f"torchvision:{name}", pictures(20)[0], weights=tmp_path / "weights.pt", size=64)
+    result, (expected,) = found(batch[0]), module.eval()(batch)
+    assert (found.description.kind, result["boxes"].shape) == ("detector", expected["boxes"].shape)
+    np.testing.assert_allclose(result["scores"][:5], expected["scores"][:5].detach(), atol=1e-3)

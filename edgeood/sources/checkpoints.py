@@ -42,16 +42,23 @@ class Checkpoint:
         values = (each.get(key) for _, each in _dictionaries(self._content) for key in KEYS)
         return next((Classes(tuple(names)) for value in values if (names := names_in(value))), None)
 
-    def build(self, create: Callable[..., torch.nn.Module], size_option: str) -> tuple[Any, int | None]:
+    def build(
+        self, create: Callable[..., torch.nn.Module], size_option: str = "", usual_classes: int | None = None
+    ) -> tuple[Any, int | None]:
         """The architecture with as many classes and channels as the weights have, and their picture's side if it is not
         the usual one. `size_option` is how `create` takes that.
+
+        A detector's last layers have several outputs a class, which takes its `usual_classes` to tell.
         """
         module = create()
         own, found = module.state_dict(), self._find(module)
-        resized = [
-            each for key in own if (each := found.state.get(key)) is not None and each.shape[:1] != own[key].shape[:1]
+        sizes = [
+            (len(found.state[key]), len(each))
+            for key, each in own.items()
+            if key in found.state and each.ndim == found.state[key].ndim > 0
         ]
-        options = {"num_classes": len(resized[-1])} if resized else {}
+        resized = [trained * (usual_classes or usual) // usual for trained, usual in sizes if trained != usual]
+        options = {"num_classes": resized[-1]} if resized else {}
         if side := _trained_side(module, found.state):
             options[size_option] = side
         module = create(**options) if options else module

@@ -112,10 +112,9 @@ def _torchvision(name: str, weights: Checkpoint | None) -> _Configured:
         release = models.get_model_weights(architecture)[tag or "DEFAULT"]
     create = explained(*failure)(partial(models.get_model, architecture))
     if kinds[0] is not None:
-        # With no weights of its own, such a model would download its backbone's.
-        module = (
-            create(weights=release) if weights is None else weights.build(partial(create, weights_backbone=None), "")[0]
-        )
+        bare = partial(create, weights_backbone=None)  # or it would download its backbone's
+        usual = len(release.meta["categories"])
+        module = create(weights=release) if weights is None else weights.build(bare, usual_classes=usual)[0]
         return _Configured(module, _whole_picture_preprocessing(module, release.transforms()), kind=kinds[0])
     module, side = (create(weights=release), None) if weights is None else weights.build(create, "image_size")
     if weights is not None and hasattr(module, "transform_input"):
