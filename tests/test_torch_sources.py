@@ -57,7 +57,8 @@ def assert_preprocesses_like(steps, transform):
         ours = np.empty(steps.shape, np.float32)
         steps.normalise(read_pixels(image, steps), ours)
         levels = np.abs(ours - np.asarray(transform(image))) * 255 * np.reshape(steps.std, (3, 1, 1))
-        assert levels.max() < 1.01
+        assert levels.max() < 2.01
+        assert levels.mean() < 0.3
 
 
 def test_a_module_in_training_mode_is_exported_for_evaluation_and_handed_back(export):

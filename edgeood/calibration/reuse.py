@@ -36,7 +36,7 @@ def reuse_calibration(model: Any, path: Path, request: Request) -> tuple[Deploye
     if source.fingerprint != saved.fingerprint:
         raise _other_network(path, saved)
     anatomy = find_anatomy(source.network, options.taps or described.taps)
-    asked_input = source.input if options.sets_preprocessing else described.input
+    asked_input = source.input if options.sets_preprocessing and source.input != described.input else described.input
     _require_same(path, saved, asked.for_network(saved.recipe.logits, anatomy, asked_input))
 
     source = replace(source, input=described.input)

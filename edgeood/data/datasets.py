@@ -18,6 +18,7 @@ from edgeood.data.boxes import Crop
 from edgeood.data.cutting import Cutter
 from edgeood.data.images import highest_value, is_frame, read_pixels
 from edgeood.data.preprocessing import InputSpec
+from edgeood.data.rasters import interleaved
 from edgeood.data.video import Frame
 from edgeood.errors import EdgeoodError, ForeignImageError, UnreadableImageError
 
@@ -354,6 +355,7 @@ def _usable(batches: Iterable[Batch]) -> Array:
 
 
 def _digest(array: Array) -> int:
+    array = interleaved(array) if array.ndim == 3 else array
     return int.from_bytes(hashlib.sha256(np.ascontiguousarray(array).data).digest()[:8], "little", signed=True)
 
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from edgeood.arrays import Array
 from edgeood.data.depth import WrongDepthError, is_deep_colour, read_deep_colour, to_8_bits, with_orientation
@@ -25,6 +25,8 @@ def read_pixels(picture: Picture, preprocessing: Preprocessing, *, ready_frames:
     """uint8 [height, width, channels] at the network's size. With `ready_frames`, such an array is taken as it is."""
     if (ready_frames or not preprocessing.crops) and is_frame(picture, preprocessing):
         return np.reshape(np.asarray(picture), (*preprocessing.size, -1))
+    if isinstance(picture, np.ndarray) and _needs_no_decoding(picture, preprocessing):
+        return preprocessing.pixels(np.atleast_3d(np.asarray(picture))[..., : preprocessing.depth])
     with _as_unreadable(picture):
         image = _decode(picture, preprocessing, may_shrink=True)
     return preprocessing.pixels(image)
@@ -43,6 +45,12 @@ def is_frame(picture: object, preprocessing: Preprocessing) -> bool:
         and picture.dtype == np.uint8
         and (*picture.shape, 1)[:3] == (*preprocessing.size, preprocessing.depth)
     )
+
+
+def _needs_no_decoding(pixels: Array, preprocessing: Preprocessing) -> bool:
+    channels = [(), (1,)] if preprocessing.depth == 1 else [(3,), (4,)]
+    is_picture = pixels.dtype == np.uint8 and pixels.ndim >= 2 and pixels.shape[2:] in channels
+    return is_picture and 0 < pixels.shape[0] * pixels.shape[1] <= MAX_PIXELS
 
 
 @contextmanager
@@ -85,7 +93,9 @@ def _decode(picture: Picture, preprocessing: Preprocessing, *, may_shrink: bool)
             converted = with_orientation(to_8_bits(read_deep_colour(image), preprocessing.bit_depth), image)
             return _converted(ImageOps.exif_transpose(converted), preprocessing)
         if image is picture:  # the caller's own, which must stay as it is
-            return _converted(ImageOps.exif_transpose(image), preprocessing)
+            image.load()  # which turns a TIFF upright
+            is_upright = image.getexif().get(ExifTags.Base.Orientation, 1) == 1  # or `exif_transpose` would copy it
+            return _converted(image if is_upright else ImageOps.exif_transpose(image), preprocessing)
         if may_shrink and preprocessing.interpolation != "opencv":  # which reads single pixels, not their means
             _decode_smaller(image, preprocessing)
         ImageOps.exif_transpose(image, in_place=True)

@@ -1,17 +1,20 @@
 """From a decoded image to the network's input. Calibration and prediction both run this code."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
-from PIL import Image
 
 from edgeood.arrays import Array
-from edgeood.data.filters import two_tap_resize
+from edgeood.data.bands import Bands, byte_bands, pillows_bands
+from edgeood.data.filters import INTERPOLATIONS, Axis
+from edgeood.data.rasters import Raster, part_of, size_of
+from edgeood.data.resizing import by_bands, by_pillow
 from edgeood.errors import EdgeoodError, require_choice
 
-INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos", "box", "hamming", "opencv")
-_LONGEST_STRIP = 16  # to 1; up to there the whole image is resized, exactly as the source libraries do
+_LONGEST_STRIP = 16  # to 1; up to there Pillow resizes the whole image, as in the source libraries
+_FEWEST_PIXELS = 30_000  # for bands; a smaller picture is resized before its weights are ready
+_MOST_SHRINKING = 128  # times, for bands, which grow with it
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,8 @@ class Preprocessing:
     crop_rounding: str = "even"  # of a half-pixel margin: torchvision rounds to even, transformers down
     bit_depth: int | None = None  # of pictures that come in 16 bits; None takes them all
     letterbox: Letterbox | None = None  # with one, `keep_ratio` has no effect
+    # Or "bands", Pillow's filters as 8-bit matrix products. A calibration keeps the one that it was made with.
+    resizer: str = field(default="pillow", compare=False)
 
     def __post_init__(self) -> None:
         given: object = self.letterbox
@@ -51,6 +56,7 @@ class Preprocessing:
                 "A letterbox fits the whole picture in, and crops nothing. Leave out --resize and --crop."
             )
         require_choice("--interpolation", self.interpolation, INTERPOLATIONS)
+        require_choice("The resizer", self.resizer, ("pillow", "bands"))
         require_choice("--channel-order", self.channels, ("rgb", "bgr", "gray"))
         require_choice("--bit-depth", 16 if self.bit_depth is None else self.bit_depth, range(8, 17))
         if min(self.size) < 1 or any(have < need for have, need in zip(self.resize, self.size, strict=True)):
@@ -82,28 +88,36 @@ class Preprocessing:
         mean, std = np.array(self.mean), np.array(self.std)
         return (1 / (255 * std)).astype(np.float32), (-mean / std).astype(np.float32)
 
-    def pixels(self, image: Image.Image) -> Array:
-        """The resized image, cropped or padded, as uint8 [height, width, channels]."""
-        height, width = self._resized(image.height, image.width)
-        if self.letterbox is None:
-            top, left = self._margin(height - self.size[0]), self._margin(width - self.size[1])
-            return self._part(image, height, width, (left, top, left + self.size[1], top + self.size[0]))
-        top, left = ((self.size[0] - height) // 2, (self.size[1] - width) // 2) if self.letterbox.centred else (0, 0)
-        padded = np.full((*self.size, self.depth), self.letterbox.value, np.uint8)
-        padded[top : top + height, left : left + width] = self._part(image, height, width, (0, 0, width, height))
-        return padded
+    def axes(self, height: int, width: int) -> tuple[Axis, Axis]:
+        """What becomes of the rows and of the columns of a picture of that size."""
+        rows, columns = (
+            Axis(source, resized, 0, resized)
+            if self.letterbox
+            else Axis(source, resized, self._margin(resized - size), size)
+            for source, resized, size in zip((height, width), self._resized(height, width), self.size, strict=True)
+        )
+        return rows, columns
 
-    def _part(self, image: Image.Image, height: int, width: int, crop: tuple[int, int, int, int]) -> Array:
-        if self.interpolation == "opencv":
-            whole = np.asarray(image).reshape(image.height, image.width, self.depth)
-            return two_tap_resize(whole, (height, width), (range(*crop[1::2]), range(*crop[::2])))
-        method = Image.Resampling[self.interpolation.upper()]
-        if height * width <= _LONGEST_STRIP * self.resize[0] * self.resize[1]:
-            resized = image.resize((width, height), method).crop(crop)
-        else:  # a thin strip would grow huge, so only the part that is kept is resized
-            x0, y0, x1, y1 = np.multiply(crop, image.size * 2) / ((width, height) * 2)
-            resized = image.resize(self.size[::-1], method, (x0, y0, x1, y1))
-        return np.asarray(resized).reshape(resized.height, resized.width, self.depth)
+    def corner(self, rows: Axis, columns: Axis) -> tuple[int, int]:
+        """The padding above and to the left of the picture."""
+        if self.letterbox and self.letterbox.centred:
+            return (self.size[0] - rows.kept) // 2, (self.size[1] - columns.kept) // 2
+        return 0, 0
+
+    def bands(self, rows: Axis, columns: Axis) -> Bands:
+        """The sums that `pixels` does, whether we do them or Pillow."""
+        return (byte_bands if self._uses_bytes(rows, columns) else pillows_bands)(self.interpolation, rows, columns)
+
+    def pixels(self, picture: Raster) -> Array:
+        """The resized picture, cropped or padded, as uint8 [height, width, channels]."""
+        rows, columns = self.axes(*size_of(picture))
+        kept = self._kept(picture, rows, columns)
+        if self.letterbox is None:
+            return kept
+        top, left = self.corner(rows, columns)
+        padded = np.full((*self.size, self.depth), self.letterbox.value, np.uint8)
+        padded[top : top + rows.kept, left : left + columns.kept] = kept
+        return padded
 
     def normalise(self, pixels: Array, out: Array) -> None:
         """Write uint8 [height, width, channels] into `out`, one image of the network's input."""
@@ -126,6 +140,22 @@ class Preprocessing:
         resize = f"{self.resize[0]}x{self.resize[1]}"
         bits = f"{self.bit_depth} of 16 bits, " if self.bit_depth else ""
         return f"{bits}{verb} {resize} ({self.interpolation}){crop}, {self.channels}, mean {mean}, std {std}"
+
+    def _kept(self, picture: Raster, rows: Axis, columns: Axis) -> Array:
+        if rows.step == columns.step == 1:
+            return part_of(picture, rows.wanted, columns.wanted)
+        if self._uses_bytes(rows, columns):
+            return by_bands(picture, self.bands(rows, columns))
+        return by_pillow(picture, rows, columns, self.interpolation, thin=self._is_thin(rows, columns))
+
+    def _uses_bytes(self, rows: Axis, columns: Axis) -> bool:
+        """Or else Pillow, which has no filter like OpenCV's."""
+        is_usual = max(rows.step, columns.step) <= _MOST_SHRINKING and not self._is_thin(rows, columns)
+        pays = is_usual and rows.source * columns.source >= _FEWEST_PIXELS
+        return self.interpolation == "opencv" or (self.resizer == "bands" and pays)
+
+    def _is_thin(self, rows: Axis, columns: Axis) -> bool:
+        return rows.resized * columns.resized > _LONGEST_STRIP * self.resize[0] * self.resize[1]
 
     def _resized(self, height: int, width: int) -> tuple[int, int]:
         if self.letterbox:

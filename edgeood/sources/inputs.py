@@ -53,6 +53,7 @@ def resolve_input(
         channels="gray" if depth == 1 else options.channel_order or base.channels,
         channels_last=channels_last,
         bit_depth=options.bit_depth,
+        resizer="bands",
     )
     return InputSpec(shape, dtype, preprocessing)
 

@@ -1,0 +1,48 @@
+"""Resizing a picture, and keeping a part of it. graph/frames.py does the same sums in a graph."""
+
+import numpy as np
+from PIL import Image
+
+from edgeood.arrays import Array
+from edgeood.data.bands import Band, Bands
+from edgeood.data.filters import Axis
+from edgeood.data.products import turned_product
+from edgeood.data.rasters import Raster, as_image, depth_of, part_of
+
+_STRIP_BYTES = 4_000_000  # so that a huge picture is never copied whole
+
+
+def by_bands(picture: Raster, bands: Bands) -> Array:
+    """It reads and computes only what is kept."""
+    if isinstance(picture, np.ndarray) and picture.strides[2] < 0:  # frame[..., ::-1], which is slow to copy
+        return by_bands(picture[..., ::-1], bands)[..., ::-1]
+    down, across, is_down_first = bands
+    if is_down_first:
+        return _down_then_across(picture, down, across)
+    turned = part_of(picture, down.span, across.span).swapaxes(0, 1)
+    down, across = (each._replace(span=slice(0, each.length)) for each in (across, down))
+    return _down_then_across(turned, down, across).swapaxes(0, 1)
+
+
+def by_pillow(picture: Raster, rows: Axis, columns: Axis, interpolation: str, *, thin: bool) -> Array:
+    """A `thin` picture would grow huge if it were resized whole."""
+    image, size = as_image(picture), (columns.resized, rows.resized)
+    method = Image.Resampling[interpolation.upper()]
+    if not thin:
+        return part_of(image.resize(size, method), rows.wanted, columns.wanted)
+    crop = (columns.first, rows.first, columns.wanted.stop, rows.wanted.stop)
+    x0, y0, x1, y1 = np.multiply(crop, image.size * 2) / (size * 2)
+    return np.atleast_3d(np.asarray(image.resize((columns.kept, rows.kept), method, (x0, y0, x1, y1))))
+
+
+def _down_then_across(picture: Raster, down: Band, across: Band) -> Array:
+    depth, width, strips = depth_of(picture), across.length, []
+    step = max(_STRIP_BYTES // (int(np.ptp(down.lines[0]) + 1) * width * depth), 1)
+    for first in range(0, len(down.lines), step):
+        lines = down.lines[first : first + step] + down.span.start
+        top, bottom = int(lines[0, 0]), int(lines[-1, -1]) + 1
+        strip = part_of(picture, slice(top, bottom), across.span).reshape(bottom - top, -1)
+        low = turned_product(down.weights[first : first + step], down.total, strip[lines - top])
+        small = turned_product(across.weights, across.total, low.reshape(width, -1)[across.lines])
+        strips.append(small.reshape(depth, -1, small.shape[1]))
+    return np.concatenate(strips, axis=1)[:, : down.kept, : across.kept].transpose(1, 2, 0)
