@@ -1,0 +1,97 @@
+"""Putting the resize and the crop in front of a graph, so that it takes a camera's frames as they come.
+
+TensorRT has no antialiased Resize. But the filter is separable, so it is two banded matrix products.
+"""
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir import Value
+
+from edgeood.data.bands import BLOCK, Band, Bands
+from edgeood.data.preprocessing import Preprocessing
+from edgeood.errors import EdgeoodError, require_choice
+from edgeood.graph.builder import Builder, name_of, prune, redirect
+from edgeood.names import PREFIX
+
+_PIXELS = f"{PREFIX}resized_frame"
+_LUMA = np.array([19595, 38470, 7471]) / 2**16  # as Pillow weighs red, green and blue
+
+
+def take_frames(model: ir.Model, steps: Preprocessing, size: tuple[int, int], channels: str = "rgb") -> ir.Model:
+    """A copy of what `take_pixels` made, whose input is uint8 [N, height, width, 3], or [..., 1] for `gray`.
+
+    `size` and `channels` are the camera's. The network gets the pixels that `steps` would make of such a frame.
+    """
+    require_choice("A frame's channels", channels, ("rgb", "bgr", "gray"))
+    if min(size) < 1:
+        raise EdgeoodError(f"A frame cannot be {size[0]}x{size[1]}. Give its height and width, like 1080 1920.")
+    op = Builder(without_frames(model))
+    old = op.model.graph.inputs.pop()
+    assert old.shape is not None
+    assert (old.dtype, tuple(old.shape[1:])) == (ir.DataType.UINT8, (*steps.size, steps.depth))
+    uses, name, old.name = list(old.uses()), name_of(old), f"{PREFIX}replaced"
+    depth = 1 if channels == "gray" else 3
+    op.model.graph.inputs.append(frame := ir.val(name, old.dtype, [old.shape[0], *size, depth]))
+
+    value = op.float32(frame)  # a cast is all that TensorRT does with uint8
+    if depth > steps.depth:
+        luma = _LUMA[::-1] if channels == "bgr" else _LUMA
+        value = op.Floor(op.Add(op.MatMul(value, luma[:, None]), 0.5))
+    value = _fitted(op, value, steps, size, min(depth, steps.depth))
+    if steps.depth == 3 and channels != "rgb":
+        value = op.Gather(value, [2, 1, 0] if channels == "bgr" else [0, 0, 0], axis=3)
+    value.name, value.dtype, value.shape = _PIXELS, ir.DataType.FLOAT, old.shape
+    redirect(uses, value)
+    op.model.graph.sort()
+    return op.model
+
+
+def without_frames(model: ir.Model) -> ir.Model:
+    """A copy without what `take_frames` put in front, if anything."""
+    op = Builder(model.clone())
+    if (resized := op.tensors.get(_PIXELS)) is None:
+        return op.model
+    frame = op.model.graph.inputs[0]
+    pixels = ir.val(name_of(frame), frame.dtype, resized.shape)
+    redirect(list(resized.uses()), pixels)
+    prune(op.model).graph.inputs[0] = pixels
+    return op.model
+
+
+def _fitted(op: Builder, value: Value, steps: Preprocessing, size: tuple[int, int], depth: int) -> Value:
+    rows, columns = steps.axes(*size)
+    if rows.step == columns.step == 1:
+        value = _part(op, value, rows.wanted, columns.wanted)
+    else:
+        value = _resized(op, value, steps.bands(rows, columns), depth)
+    if steps.letterbox is None:
+        return value
+    top, left = steps.corner(rows, columns)
+    bottom, right = steps.size[0] - top - rows.kept, steps.size[1] - left - columns.kept
+    return op.Pad(value, [0, top, left, 0, 0, bottom, right, 0], float(steps.letterbox.value))
+
+
+def _resized(op: Builder, value: Value, bands: Bands, depth: int) -> Value:
+    down, across, is_down_first = bands
+    value = _part(op, value, down.span, across.span)
+    if is_down_first:
+        value = _turned(op, _mixed(op, value, down, across.length, depth))
+        return _turned(op, _mixed(op, value, across, down.kept, depth))
+    value = _mixed(op, _turned(op, value), across, down.length, depth)
+    return _mixed(op, _turned(op, value), down, across.kept, depth)
+
+
+def _mixed(op: Builder, value: Value, band: Band, width: int, depth: int) -> Value:
+    """The band along the rows of [N, rows, width, depth], rounded to levels."""
+    lines = op.Gather(op.Reshape(value, [0, -1, width * depth]), band.lines, axis=1)
+    sums = op.Reshape(op.MatMul(band.weights / band.total, lines), [0, -1, width, depth])
+    kept = op.Slice(sums, [0], [band.kept], [1]) if band.kept % BLOCK else sums
+    return op.Clip(op.Floor(op.Add(kept, 0.5)), 0.0, 255.0)
+
+
+def _part(op: Builder, value: Value, rows: slice, columns: slice) -> Value:
+    return op.Slice(value, [rows.start, columns.start], [rows.stop, columns.stop], [1, 2])
+
+
+def _turned(op: Builder, value: Value) -> Value:
+    return op.Transpose(value, perm=[0, 2, 1, 3])
