@@ -31,7 +31,7 @@ def take_frames(model: ir.Model, steps: Preprocessing, size: tuple[int, int], ch
     assert (old.dtype, tuple(old.shape[1:])) == (ir.DataType.UINT8, (*steps.size, steps.depth))
     uses, name, old.name = list(old.uses()), name_of(old), f"{PREFIX}replaced"
     depth = 1 if channels == "gray" else 3
-    op.model.graph.inputs.append(frame := ir.val(name, old.dtype, [old.shape[0], *size, depth]))
+    op.model.graph.inputs.append(frame := ir.val(name, old.dtype, ir.Shape([old.shape[0], *size, depth])))
 
     value = op.float32(frame)  # a cast is all that TensorRT does with uint8
     if depth > steps.depth:
@@ -39,7 +39,8 @@ def take_frames(model: ir.Model, steps: Preprocessing, size: tuple[int, int], ch
         value = op.Floor(op.Add(op.MatMul(value, luma[:, None]), 0.5))
     value = _fitted(op, value, steps, size, min(depth, steps.depth))
     if steps.depth == 3 and channels != "rgb":
-        value = op.Gather(value, [2, 1, 0] if channels == "bgr" else [0, 0, 0], axis=3)
+        value = op.Gather(value, [2, 1, 0] if channels == "bgr" else [0, 0, 0], axis=1)
+    value = op.Transpose(value, perm=[0, 2, 3, 1])
     value.name, value.dtype, value.shape = _PIXELS, ir.DataType.FLOAT, old.shape
     redirect(uses, value)
     op.model.graph.sort()
@@ -59,39 +60,37 @@ def without_frames(model: ir.Model) -> ir.Model:
 
 
 def _fitted(op: Builder, value: Value, steps: Preprocessing, size: tuple[int, int], depth: int) -> Value:
+    """From [N, H, W, C] to planes, [N, C, H, W]."""
     rows, columns = steps.axes(*size)
     if rows.step == columns.step == 1:
-        value = _part(op, value, rows.wanted, columns.wanted)
+        value = op.Transpose(_part(op, value, rows.wanted, columns.wanted), perm=[0, 3, 1, 2])
     else:
         value = _resized(op, value, steps.bands(rows, columns), depth)
     if steps.letterbox is None:
         return value
     top, left = steps.corner(rows, columns)
     bottom, right = steps.size[0] - top - rows.kept, steps.size[1] - left - columns.kept
-    return op.Pad(value, [0, top, left, 0, 0, bottom, right, 0], float(steps.letterbox.value))
+    return op.Pad(value, [0, 0, top, left, 0, 0, bottom, right], float(steps.letterbox.value))
 
 
 def _resized(op: Builder, value: Value, bands: Bands, depth: int) -> Value:
     down, across, is_down_first = bands
     value = _part(op, value, down.span, across.span)
-    if is_down_first:
-        value = _turned(op, _mixed(op, value, down, across.length, depth))
-        return _turned(op, _mixed(op, value, across, down.kept, depth))
-    value = _mixed(op, _turned(op, value), across, down.length, depth)
-    return _mixed(op, _turned(op, value), down, across.kept, depth)
+    first, second = (down, across) if is_down_first else (across, down)
+    value = value if is_down_first else op.Transpose(value, perm=[0, 2, 1, 3])
+    value = _turned_product(op, value, first, second.length * depth)
+    value = _turned_product(op, value, second, depth * first.kept)
+    planes = op.Reshape(value, [0, depth, first.kept, second.kept])
+    return planes if is_down_first else op.Transpose(planes, perm=[0, 1, 3, 2])
 
 
-def _mixed(op: Builder, value: Value, band: Band, width: int, depth: int) -> Value:
-    """The band along the rows of [N, rows, width, depth], rounded to levels."""
-    lines = op.Gather(op.Reshape(value, [0, -1, width * depth]), band.lines, axis=1)
-    sums = op.Reshape(op.MatMul(band.weights / band.total, lines), [0, -1, width, depth])
+def _turned_product(op: Builder, value: Value, band: Band, length: int) -> Value:
+    """The band over lines of that length, rounded to levels, as [N, length, kept]. The next axis then leads."""
+    lines = op.Gather(op.Reshape(value, [0, band.length, length]), band.lines, axis=1)
+    sums = op.Reshape(op.MatMul(band.weights / band.total, lines), [0, len(band.lines) * BLOCK, length])
     kept = op.Slice(sums, [0], [band.kept], [1]) if band.kept % BLOCK else sums
-    return op.Clip(op.Floor(op.Add(kept, 0.5)), 0.0, 255.0)
+    return op.Transpose(op.Clip(op.Floor(op.Add(kept, 0.5)), 0.0, 255.0), perm=[0, 2, 1])
 
 
 def _part(op: Builder, value: Value, rows: slice, columns: slice) -> Value:
     return op.Slice(value, [rows.start, columns.start], [rows.stop, columns.stop], [1, 2])
-
-
-def _turned(op: Builder, value: Value) -> Value:
-    return op.Transpose(value, perm=[0, 2, 1, 3])
