@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from edgeood.arrays import Array, Shape, spread
+from edgeood.data.allowance import Allowance
 from edgeood.data.boxes import Crop
 from edgeood.data.cutting import Cutter
 from edgeood.data.images import highest_value, is_frame, read_pixels
@@ -120,10 +121,10 @@ class Images(Dataset):
             try:
                 if isinstance(item, UnreadableImageError):
                     raise item
-                content = self._load(item, spec, batch.inputs[row])
+                content = self._load(item, spec, batch.inputs[row], allowance)
                 batch.digests[row] = _digest(content) if digests else 0
             except UnreadableImageError as error:
-                batch.errors[row] = str(error)
+                batch.inputs[row], batch.errors[row] = 0, str(error)
                 if not isinstance(error, ForeignImageError):
                     batch.is_damaged = True
 
@@ -137,7 +138,7 @@ class Images(Dataset):
         if isinstance(self.items, list) and any(isinstance(item, Frame) for item in self.items):
             step = BATCH_SIZE  # a window's frames are all held at their full size
         windows = [(first, min(first + step, self.count)) for first in range(0, self.count, step)]
-        pool, cutter = ThreadPoolExecutor(cores()), Cutter(spec)
+        pool, cutter, allowance = ThreadPoolExecutor(cores()), Cutter(spec), Allowance()
         # Threads would only slow down a camera's single frame, or floats, which need no decoding.
         run: Callable[..., Iterator[None]] = map if self.count == 1 or _is_float(self.items) else pool.map
         try:
@@ -215,10 +216,10 @@ class Images(Dataset):
         paths = [self.path(first + row) for row in range(len(groups))]
         parts = map(self.part, range(first, first + len(groups)))
         moments = [(each.number, each.time) if isinstance(each, Frame) else None for each in parts]
-        inputs = np.zeros((len(groups), *spec.shape), spec.dtype)
+        inputs = np.empty((len(groups), *spec.shape), spec.dtype)
         return Batch(inputs, groups, np.zeros(len(groups), np.int64), paths, moments=moments)
 
-    def _load(self, item: Any, spec: InputSpec, out: Array) -> Array:
+    def _load(self, item: Any, spec: InputSpec, out: Array, allowance: Allowance) -> Array:
         """Write one input into `out`, and return what identifies the image."""
         if _is_float(item):
             if item.shape != spec.shape or spec.dtype != "float32":
@@ -230,7 +231,8 @@ class Images(Dataset):
                 out[...] = item
             return out
         steps, ready = spec.require_preprocessing(), self.ready_frames or spec.dtype == "uint8"
-        pixels = read_pixels(Path(item) if isinstance(item, str) else item, steps, ready_frames=ready)
+        picture = Path(item) if isinstance(item, str) else item
+        pixels = read_pixels(picture, steps, ready_frames=ready, allowance=allowance)
         steps.normalise(pixels, out)
         return pixels
 

@@ -3,14 +3,16 @@
 import importlib
 import io
 import stat
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from math import prod
 from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from edgeood.arrays import Array
+from edgeood.data.allowance import Allowance
 from edgeood.data.depth import WrongDepthError, is_deep_colour, read_deep_colour, to_8_bits, with_orientation
 from edgeood.data.preprocessing import Preprocessing
 from edgeood.errors import ForeignImageError, UnreadableImageError, raise_if_exhausted
@@ -21,21 +23,25 @@ _LEAST_OVERSAMPLING = 4  # of a JPEG that is decoded at a fraction; with less, i
 Picture = Path | bytes | Image.Image | Array
 
 
-def read_pixels(picture: Picture, preprocessing: Preprocessing, *, ready_frames: bool = False) -> Array:
+def read_pixels(
+    picture: Picture, preprocessing: Preprocessing, *, ready_frames: bool = False, allowance: Allowance | None = None
+) -> Array:
     """uint8 [height, width, channels] at the network's size. With `ready_frames`, such an array is taken as it is."""
     if (ready_frames or not preprocessing.crops) and is_frame(picture, preprocessing):
         return np.reshape(np.asarray(picture), (*preprocessing.size, -1))
     if isinstance(picture, np.ndarray) and _needs_no_decoding(picture, preprocessing):
         return preprocessing.pixels(np.atleast_3d(np.asarray(picture))[..., : preprocessing.depth])
-    with _as_unreadable(picture):
-        image = _decode(picture, preprocessing, may_shrink=True)
-    return preprocessing.pixels(image)
+    with ExitStack() as held:
+
+        def wait_for_room(pixels: int) -> None:
+            held.enter_context((allowance or Allowance()).holding(pixels))
+
+        return preprocessing.pixels(_decode(picture, preprocessing, wait_for_room, may_shrink=True))
 
 
 def read_whole(picture: Picture, preprocessing: Preprocessing) -> Image.Image:
     """At its own size, for boxes to be cut from."""
-    with _as_unreadable(picture):
-        return _decode(picture, preprocessing, may_shrink=False)
+    return _decode(picture, preprocessing, lambda _: None, may_shrink=False)
 
 
 def is_frame(picture: object, preprocessing: Preprocessing) -> bool:
@@ -79,28 +85,37 @@ def _is_deep(pixels: Array) -> bool:
     return pixels.dtype.kind == "u" and pixels.dtype.itemsize == 2 and pixels.size > 0
 
 
-def _decode(picture: Picture, preprocessing: Preprocessing, *, may_shrink: bool) -> Image.Image:
-    """Upright, loaded, and in the network's 8-bit mode."""
+def _decode(
+    picture: Picture, preprocessing: Preprocessing, announce: Callable[[int], None], *, may_shrink: bool
+) -> Image.Image:
+    """Upright, loaded, and in the network's 8-bit mode. `announce` gets its number of pixels before they are read."""
     if isinstance(picture, np.ndarray):
-        pixels = picture[..., 0] if picture.shape[2:] == (1,) else picture
-        if _is_deep(pixels):
-            return _converted(
-                to_8_bits(pixels[..., :3] if pixels.ndim == 3 else pixels, preprocessing.bit_depth), preprocessing
-            )
-        return _converted(Image.fromarray(pixels), preprocessing)
-    with _opened(picture) as image:
-        if preprocessing.bit_depth not in (None, 16) and is_deep_colour(image):
+        announce(prod(picture.shape[:2]))
+        with _as_unreadable(picture):
+            return _converted(_from_array(picture, preprocessing), preprocessing)
+    with _as_unreadable(picture), _opened(picture) as image:
+        is_deep = preprocessing.bit_depth not in (None, 16) and is_deep_colour(image)
+        # OpenCV's filter reads single pixels, and not their means.
+        if may_shrink and image is not picture and not is_deep and preprocessing.interpolation != "opencv":
+            _decode_smaller(image, preprocessing)
+        announce(prod(image.size))
+        if is_deep:
             converted = with_orientation(to_8_bits(read_deep_colour(image), preprocessing.bit_depth), image)
             return _converted(ImageOps.exif_transpose(converted), preprocessing)
         if image is picture:  # the caller's own, which must stay as it is
             image.load()  # which turns a TIFF upright
             is_upright = image.getexif().get(ExifTags.Base.Orientation, 1) == 1  # or `exif_transpose` would copy it
             return _converted(image if is_upright else ImageOps.exif_transpose(image), preprocessing)
-        if may_shrink and preprocessing.interpolation != "opencv":  # which reads single pixels, not their means
-            _decode_smaller(image, preprocessing)
         ImageOps.exif_transpose(image, in_place=True)
         image.load()
         return _converted(image, preprocessing)
+
+
+def _from_array(picture: Array, preprocessing: Preprocessing) -> Image.Image:
+    pixels = picture[..., 0] if picture.shape[2:] == (1,) else picture
+    if _is_deep(pixels):
+        return to_8_bits(pixels[..., :3] if pixels.ndim == 3 else pixels, preprocessing.bit_depth)
+    return Image.fromarray(pixels)
 
 
 @contextmanager
