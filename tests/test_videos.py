@@ -11,8 +11,8 @@ from networks import HALF, pictures, strangers
 from videos import RATE, decoded, enlarged, fading, with_noise, write_video
 
 import edgeood
+from edgeood.data.footage import in_batches
 from edgeood.data.opening import Sampled, open_data
-from edgeood.data.video import read_frames
 
 FRAMES = pictures(30, seed=3)[0]
 
@@ -28,7 +28,7 @@ def clip(tmp_path_factory):
 
 
 def first_picture(path):
-    return np.asarray(next(read_frames(str(path), 1, pictures=True)).picture)
+    return np.asarray(next(in_batches(str(path), 1))[0].picture)
 
 
 def test_a_lossless_video_scores_as_its_frames_do(loaded, clip):

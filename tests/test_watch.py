@@ -20,7 +20,8 @@ from videos import decoded, fading, write_video
 
 import edgeood
 from edgeood.data import live
-from edgeood.data.video import Frame, read_frames
+from edgeood.data.footage import in_batches
+from edgeood.data.video import Frame
 
 NORMAL, STRANGE = pictures(100)[0][:2], strangers(300)
 
@@ -262,6 +263,6 @@ def test_an_interrupted_recording_keeps_its_frames(tmp_path, command, monkeypatc
 
     monkeypatch.setattr(live, "follow", interrupted)
     assert command("record", "http://127.0.0.1:1", "-o", tmp_path / "a.mkv").exit_code == 0
-    frames = list(read_frames(str(tmp_path / "a.mkv"), 1, pictures=True))
+    frames = next(in_batches(str(tmp_path / "a.mkv"), 1))
     np.testing.assert_array_equal([np.array(each.picture) for each in frames], STRANGE[:4])
     assert [each.time for each in frames] == [0, 0.333, 0.667, 1]

@@ -1,13 +1,16 @@
 """Putting a video's frames in its place among other images."""
 
+import threading
 from collections.abc import Iterator
-from itertools import groupby, islice
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from itertools import groupby, islice, takewhile
 
 import numpy as np
 
-from edgeood.data.datasets import BATCH_SIZE, Images
+from edgeood.data.datasets import BATCH_SIZE, Images, cores
 from edgeood.data.folders import has_video_suffix
-from edgeood.data.video import read_frames
+from edgeood.data.video import Frame, decode, with_picture
 from edgeood.progress import bar
 
 
@@ -18,7 +21,7 @@ def with_frames(images: Images, every: int) -> Images:
     items, rows = [], []
     with bar("Finding frames", None) as progress:
         for row, item in enumerate(images.items):
-            for each in read_frames(item, every, pictures=False) if _is_video(item) else [item]:
+            for each in _frames(item, every) if _is_video(item) else [item]:
                 items.append(each)
                 rows.append(row)
                 progress.update()
@@ -37,9 +40,29 @@ def in_parts(images: Images, every: int) -> Iterator[Images]:
             yield images.subset(np.array(list(rows)))
             continue
         for row in rows:
-            frames = read_frames(images.items[row], every, pictures=True)
-            while part := list(islice(frames, BATCH_SIZE)):
-                yield Images(part)
+            yield from map(Images, in_batches(images.items[row], every))
+
+
+def in_batches(path: str, every: int) -> Iterator[list[Frame]]:
+    """With their pictures. Other threads decode and convert the next batch while the caller works on this one."""
+    is_over, pool = threading.Event(), ThreadPoolExecutor(cores())
+
+    def start_batch() -> list[Future[Frame]]:
+        return [pool.submit(with_picture, *each) for each in islice(chosen, BATCH_SIZE)]
+
+    with closing(decode(path)) as decoded, pool:
+        chosen = (each for each in takewhile(lambda _: not is_over.is_set(), decoded) if each[0].is_among(every))
+        try:
+            upcoming = pool.submit(start_batch)
+            while batch := [each.result() for each in upcoming.result()]:
+                upcoming = pool.submit(start_batch)
+                yield batch
+        finally:
+            is_over.set()  # with a large `every`, the batch that nobody wants would take long
+
+
+def _frames(path: str, every: int) -> Iterator[Frame]:
+    return (frame for frame, _ in decode(path) if frame.is_among(every))
 
 
 def _has_videos(images: Images) -> bool:

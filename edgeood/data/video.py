@@ -1,10 +1,10 @@
 """A video's frames: numbered, timed, upright and in RGB. PyAV is imported only when one is read."""
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 from PIL import Image
@@ -39,25 +39,24 @@ class Frame:
     def __str__(self) -> str:
         return f"{self.path} frame {self.number}"
 
+    def is_among(self, every: int) -> bool:
+        """One frame in `every` is, and each damaged stretch."""
+        return self.error is not None or self.number % every == 0
+
 
 def require_every(every: int) -> None:
     if isinstance(every, bool) or not isinstance(every, int | np.integer) or every < 1:
         raise EdgeoodError(f"--every cannot be {every!r}. Give a whole number: 1 takes every frame, 10 one in ten.")
 
 
-def read_frames(path: str, every: int, *, pictures: bool) -> Iterator[Frame]:
-    """One frame in `every`, and each damaged stretch."""
-    for frame, decoded in _decode(path):
-        if decoded is None:
-            yield frame
-        elif frame.number % every == 0:
-            yield _with_picture(frame, decoded) if pictures else frame
-
-
 def upright(decoded: "VideoFrame") -> Image.Image:
     """In RGB by its own colour matrix and range, and turned and mirrored as a player would."""
-    pixels = decoded.to_ndarray(format="rgb24", interpolation=_EXACT, threads=1)
-    return Image.fromarray(_as_displayed(pixels, decoded))
+    # As planes, swscale gives the same values in under half the time.
+    green, blue, red = (
+        np.frombuffer(cast(memoryview, each), np.uint8).reshape(-1, each.line_size)[: each.height, : each.width]
+        for each in decoded.reformat(format="gbrp", interpolation=_EXACT, threads=1).planes
+    )
+    return Image.merge("RGB", [Image.fromarray(_as_displayed(each, decoded)) for each in (red, green, blue)])
 
 
 def _as_displayed(pixels: Array, decoded: "VideoFrame") -> Array:
@@ -90,28 +89,28 @@ class FrameReader:
         ahead = wanted.number - self._last.number if self._last and self._last.path == wanted.path else 0
         if self._rest is None or ahead <= 0 or (ahead > _WORTH_A_SEEK and wanted.stamp is not None):
             self.close()
-            self._rest = _decode(wanted.path, wanted if wanted.number else None)
+            self._rest = decode(wanted.path, wanted if wanted.number else None)
         self._last, decoded = next((each for each in self._rest if each[0].number >= wanted.number), (None, None))
         if self._last is None or self._last.number != wanted.number or decoded is None:
             raise UnreadableImageError(f"{wanted}: the video changed while it was being read")
-        return self.picture(_with_picture(wanted, decoded))
+        return self.picture(with_picture(wanted, decoded))
 
     def close(self) -> None:
         if self._rest is not None:
             self._rest.close()
 
 
-def _with_picture(frame: Frame, decoded: "VideoFrame") -> Frame:
+def with_picture(frame: Frame, decoded: "VideoFrame | None") -> Frame:
     from av import FFmpegError
 
     try:
-        return replace(frame, picture=upright(decoded))
+        return frame if decoded is None else replace(frame, picture=upright(decoded))
     except FFmpegError as error:
         raise_if_exhausted(error)
         return replace(frame, error=f"{frame}: FFmpeg cannot convert its colours to RGB")
 
 
-def _decode(path: str, start: Frame | None = None) -> Decoded:
+def decode(path: str, start: Frame | None = None) -> Decoded:
     """The frames from `start`, or from before it. An unreadable stretch comes as one, with no picture."""
     from av import FFmpegError
 
@@ -134,7 +133,7 @@ def _decode(path: str, start: Frame | None = None) -> Decoded:
         if first is not None and first.pts == start.stamp:
             yield from _numbered(start, file, chain([first], frames))
             return
-    yield from _decode(path)  # the seek missed
+    yield from decode(path)  # the seek missed
 
 
 def _numbered(start: Frame, file: "VideoFile", frames: Iterable["VideoFrame | Fault"]) -> Decoded:

@@ -4,13 +4,13 @@ import math
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from datetime import datetime, timezone
-from itertools import islice
 from pathlib import Path
 
-from edgeood.data.datasets import BATCH_SIZE, Images
+from edgeood.data.datasets import Images
+from edgeood.data.footage import in_batches
 from edgeood.data.live import LiveSource, Lost, follow
 from edgeood.data.saving import Saver
-from edgeood.data.video import Frame, read_frames
+from edgeood.data.video import Frame
 from edgeood.errors import UnreadableImageError
 from edgeood.options import StrPath
 from edgeood.progress import log
@@ -75,8 +75,7 @@ def watch(
                 keeper.offer(frame, monitor.episodes, Path(source).stem if isinstance(source, str) else _now())
 
     if isinstance(source, str):
-        frames = read_frames(source, every, pictures=True)
-        while batch := list(islice(frames, BATCH_SIZE)):
+        for batch in in_batches(source, every):
             yield from score(batch)
         return
     is_lost = False
