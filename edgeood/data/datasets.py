@@ -138,7 +138,7 @@ class Images(Dataset):
         if isinstance(self.items, list) and any(isinstance(item, Frame) for item in self.items):
             step = BATCH_SIZE  # a window's frames are all held at their full size
         windows = [(first, min(first + step, self.count)) for first in range(0, self.count, step)]
-        pool, cutter, allowance = ThreadPoolExecutor(cores()), Cutter(spec), Allowance()
+        pool, cutter, allowance = ThreadPoolExecutor(cores()), Cutter(spec), Allowance(cores())
         # Threads would only slow down a camera's single frame, or floats, which need no decoding.
         run: Callable[..., Iterator[None]] = map if self.count == 1 or _is_float(self.items) else pool.map
         try:

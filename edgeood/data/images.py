@@ -34,7 +34,8 @@ def read_pixels(
     with ExitStack() as held:
 
         def wait_for_room(pixels: int) -> None:
-            held.enter_context((allowance or Allowance()).holding(pixels))
+            if allowance is not None:
+                held.enter_context(allowance.holding(pixels))
 
         return preprocessing.pixels(_decode(picture, preprocessing, wait_for_room, may_shrink=True))
 
