@@ -146,3 +146,12 @@ def test_a_new_bundle_resizes_by_bands_in_calibration_and_prediction_alike(expor
     detector = edgeood.load(out, "cpu")
     assert detector.description.input.preprocessing.resizer == "bands"
     assert np.abs(detector(frames).ood_score - detector.threshold).min() < 1e-5  # it is one of their scores
+
+
+@pytest.mark.parametrize("kind", ["float32", "uint8"])
+@pytest.mark.parametrize("shape", [(16, 16), (3, 16), (240, 320)])
+def test_a_single_frame_gets_what_it_gets_in_a_list(detector, cnn, photos, kind, shape):
+    found, frame = detector(cnn, photos, method="energy", crop=0.8, input=kind, **HALF), noise(*shape, 3)
+    assert found(frame).to_dict() == found([frame])[0].to_dict()
+    with pytest.raises(edgeood.EdgeoodError, match="empty"):
+        found(frame[:0])

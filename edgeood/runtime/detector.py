@@ -10,7 +10,7 @@ from edgeood import names
 from edgeood.arrays import Array
 from edgeood.data.boxes import cut, read_boxes
 from edgeood.data.datasets import Batch, Dataset, Images
-from edgeood.data.images import read_whole
+from edgeood.data.images import read_pixels, read_whole
 from edgeood.data.opening import is_one_image, is_one_video, list_images, open_once
 from edgeood.errors import EdgeoodError, UnreadableImageError
 from edgeood.options import StrPath
@@ -73,6 +73,10 @@ class Detector:
         is_batch = type(images) is np.ndarray and images.shape[1:] == self._shape and images.dtype == self._dtype
         if is_batch and len(images):
             return Result(self._run(images), self._description.classes.names)
+        if type(images) is np.ndarray and images.shape[2:] == (3,) and images.dtype == np.uint8:  # a camera's frame
+            spec = self._description.input
+            pixels = read_pixels(images, spec.require_preprocessing(), ready_frames=spec.dtype == "uint8")
+            return self(spec.from_frames(pixels[None]))[0]
         if is_one_image(images, self._shape):
             ((batch, result),) = self.batches(next(open_once(images, self._shape, every)))
             if batch.is_damaged:
