@@ -9,12 +9,15 @@ export ORT_DISABLE_TELEMETRY = 1
 demo: .venv-demo/ready
 	.venv-demo/bin/edgeood demo
 
-test: .venv/ready
+# Only the test of the C++ example needs ONNX Runtime's C++ package, and cmake. Without them it is skipped.
+ONNXRUNTIME_ROOT ?= $(if $(and $(shell command -v micromamba),$(shell command -v cmake)),$(CURDIR)/.onnxruntime)
+
+test: .venv/ready $(ONNXRUNTIME_ROOT)
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports --no-cache
-	.venv/bin/pytest -q -n auto --maxprocesses 4
+	ONNXRUNTIME_ROOT=$(ONNXRUNTIME_ROOT) .venv/bin/pytest -q -n auto --maxprocesses 4
 
 # JetPack 6's set-up: Python 3.10, ONNX Runtime 1.23 and no torch. It tests the built wheel, not the checkout.
 test-jetpack:
@@ -48,6 +51,9 @@ install-gpu:
 	$(PYTHON) -m venv .venv
 	.venv/bin/pip install -q -e ".[dev]"
 	touch $@
+
+$(CURDIR)/.onnxruntime:
+	micromamba create -q -y -p $@ -c conda-forge 'onnxruntime-cpp=*=*_cpu'
 
 .arm/ready: pyproject.toml tests/arm/install tests/arm/boards.py
 	PYTHON=$(PYTHON) tests/arm/install

@@ -40,7 +40,7 @@ KINDS = {
 def write(path, frames, quality=20):
     with av.open(str(path), "w") as file:
         stream = file.add_stream("libx264", 25, options={"crf": str(quality), "g": "50"})
-        stream.height, stream.width = frames.shape[1:3]
+        stream.codec_context.height, stream.codec_context.width = frames.shape[1:3]
         for frame in frames:
             file.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
         file.mux(stream.encode())

@@ -45,6 +45,8 @@ def export(
     every: int = 1,
     boxes: bool = False,
     input: InputType = "float32",
+    frame: Sequence[int] | None = None,
+    frame_order: Literal["rgb", "bgr", "gray"] | None = None,
     method: str | None = None,
     false_alarm_rate: float | None = None,
     labels: Labels = "auto",
@@ -89,6 +91,8 @@ def export(
         every: Take one in so many of a video's frames.
         boxes: Take the boxes of each image's YOLO label file. With `labels="true"` its class ids are the model's.
         input: With `uint8` the graph takes NHWC RGB frames, and normalises them itself.
+        frame: A camera's height and width. The graph then takes its uint8 frames, and resizes and crops them too.
+        frame_order: Of those frames' channels. Default: rgb. Arrays that you give to edgeood itself are always RGB.
         method: One of those in docs/methods.md.
         false_alarm_rate: The share of fresh in-distribution images to flag. Default: 0.05.
         labels: `auto` takes true labels if they name the model's classes, and else predictions.
@@ -118,13 +122,37 @@ def export(
         cache: Keep features on disk for later runs.
         **method_options: The method's own, such as `knn_k` or `gram_reduce`. `edgeood export --help` lists them.
     """
-    request = _request(locals(), "model", "data", "out", "calibration", "reject", "outputs", "engine", "every", "boxes")
+    request = _request(
+        locals(),
+        "model",
+        "data",
+        "out",
+        "calibration",
+        "reject",
+        "outputs",
+        "engine",
+        "every",
+        "boxes",
+        "frame",
+        "frame_order",
+    )
+    from edgeood.data.frame_format import frame_format
     from edgeood.pipelines.export import export
 
     if data is None and reject is None and (every != 1 or boxes):
         raise EdgeoodError("--every and --boxes say how to read --data. Give that, or leave them out.")
     data, reject = (None if each is None else _sampled(each, every, boxes, labels) for each in (data, reject))
-    return export(model, data, out, request, calibration=calibration, outputs=outputs, engine=engine, reject=reject)
+    return export(
+        model,
+        data,
+        out,
+        request,
+        calibration=calibration,
+        outputs=outputs,
+        engine=engine,
+        reject=reject,
+        frame=frame_format(frame, frame_order),
+    )
 
 
 def calibrate(

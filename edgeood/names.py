@@ -47,6 +47,7 @@ TARGETS = ("cpu", "tensorrt")
 RUNTIMES = ("auto", "cpu", "cuda", "tensorrt")
 LABELS = ("auto", "true", "pred")
 INPUTS = ("float32", "uint8")
+FRAME_ORDERS = ("rgb", "bgr", "gray")
 
 MAX_BATCH = 32  # of an engine, by default
 START_AFTER, END_AFTER = 3, 10  # frames in a row that start and end an episode, by default

@@ -23,6 +23,7 @@ class DetectorSummary(Record):
     target: str | None
     top1_agreement: float | None  # with float32
     input: dict[str, Any]  # shape, dtype and preprocessing
+    frame: dict[str, Any] | None  # the size and channels of what the graph takes, if it makes `input` of that itself
     taps: tuple[str, ...]
     trajectory_layers: tuple[str, ...]
     images: int

@@ -11,8 +11,8 @@ def write_video(path, frames, codec="ffv1", *, options=None, container=None, pre
     """Lossless by default. `prepare` may change the stream, and `sound` is a silent track's seconds."""
     with av.open(f"file:{path}", "w", format, options=container) as file:
         stream = file.add_stream(codec, RATE, options=options)
-        stream.height, stream.width = frames[0].shape[:2]
-        stream.pix_fmt = {"ffv1": "bgr0", "png": "rgb24", "mjpeg": "yuvj420p"}.get(codec, "yuv420p")
+        stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
+        stream.codec_context.pix_fmt = {"ffv1": "bgr0", "png": "rgb24", "mjpeg": "yuvj420p"}.get(codec, "yuv420p")
         track = file.add_stream("aac", 8000, layout="mono") if sound else None
         if prepare:
             prepare(stream)

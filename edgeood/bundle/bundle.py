@@ -9,15 +9,16 @@ import onnx_ir as ir
 from edgeood import names
 from edgeood.calibration.artifact import Calibration, is_artifact
 from edgeood.checksums import check_seal, seal
+from edgeood.data.frame_format import FrameFormat
 from edgeood.errors import EdgeoodError
 from edgeood.files import require_replaceable
 from edgeood.graph import io
 from edgeood.graph.builder import name_of, with_outputs
 from edgeood.graph.flat_inputs import unflattened
+from edgeood.graph.frames import take_frames
 from edgeood.graph.head import read_head
-from edgeood.graph.inputs import take_pixels
+from edgeood.graph.inputs import take_pixels, without_front
 from edgeood.graph.probe import probe_inputs
-from edgeood.graph.zip_maps import has_maps, put_maps_back
 from edgeood.options import StrPath
 from edgeood.progress import printable
 from edgeood.runtime.description import Description, model_path
@@ -67,7 +68,10 @@ class Bundle:
         ]
 
     def network(self) -> ir.Model:
-        """The bare network: the graph without its taps and score."""
+        """The bare network, which takes `description.input`."""
+        return self.without_frames().without_score()
+
+    def without_score(self) -> ir.Model:
         return with_outputs(
             self.graph, lambda name: name not in (names.OOD_SCORE, names.IS_OOD, *self.optional_outputs)
         )
@@ -96,13 +100,23 @@ class Bundle:
         spec = replace(self.description.input, shape=steps.shape, dtype=dtype, preprocessing=steps)
         return replace(self, graph=graph, description=replace(self.description, input=spec))
 
+    def with_frames(self, frame: FrameFormat) -> "Bundle":
+        """With a graph that takes such frames, and resizes and crops them."""
+        pixels = self.with_pixel_input()
+        graph = take_frames(pixels.graph, pixels.description.input.require_preprocessing(), frame.size, frame.channels)
+        return replace(self, graph=graph, description=replace(self.description, frame=frame))
+
+    def without_frames(self) -> "Bundle":
+        if self.description.frame is None:
+            return self
+        graph = without_front(self.graph, self.description.input.shape, self.description.input.dtype)
+        return replace(self, graph=graph, description=replace(self.description, frame=None))
+
     def write_graph(self, folder: Path, *, with_maps: bool = True) -> "Bundle":
         """Save the graph there with its description and its checksum."""
         self.graph.metadata_props.update(self.description.to_metadata())
         self.graph.producer_name, self.graph.producer_version = "edgeood", names.VERSION
-        io.save(self.graph, path := folder / names.MODEL_FILE)
-        if with_maps and has_maps(self.graph.metadata_props):
-            put_maps_back(path)
+        io.save(self.graph, path := folder / names.MODEL_FILE, with_maps=with_maps)
         seal(path)
         return replace(self, path=path)
 

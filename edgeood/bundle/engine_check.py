@@ -69,7 +69,7 @@ def check_engine(
 
 def made_up_inputs(description: Description) -> Array:
     """Patterns over the range that real inputs have."""
-    spec = description.input
+    spec = description.graph_input
     steps = spec.preprocessing
     patterns = probe_inputs(spec.shape if steps is None else (*steps.size, steps.depth), np.float32, len(_EXPOSURES))
     pixels = [

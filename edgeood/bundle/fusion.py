@@ -32,9 +32,12 @@ class Fused:
     verdict: Value
 
 
-def fuse(network: ir.Model, score: Score, calibration: Calibration, outputs: Collection[str]) -> ir.Model:
+def fuse(
+    network: ir.Model, score: Score, calibration: Calibration, outputs: Collection[str], *, gets_pixels: bool = False
+) -> ir.Model:
+    """A graph that `gets_pixels` from a front need not check that its input is finite."""
     statistics, description = calibration.statistics, calibration.description
-    fused = fuse_score(network, score, statistics, description.threshold)
+    fused = fuse_score(network, score, statistics, description.threshold, gets_pixels=gets_pixels)
     op = fused.op
     if taken := [name for name in outputs if name in op.tensors]:
         raise EdgeoodError(
@@ -58,10 +61,14 @@ def fuse(network: ir.Model, score: Score, calibration: Calibration, outputs: Col
     return prune(op.model)
 
 
-def fuse_score(network: ir.Model, score: Score, statistics: Statistics, threshold: float) -> Fused:
+def fuse_score(
+    network: ir.Model, score: Score, statistics: Statistics, threshold: float, *, gets_pixels: bool = False
+) -> Fused:
     op = ScoreBuilder(network.clone())
     whole = emit_whole(op, score, statistics)
-    value = op.output(names.OOD_SCORE, _fail_closed(op, whole, score.measure_count), 1)
+    value = op.output(
+        names.OOD_SCORE, _fail_closed(op, whole, score.measure_count, {} if gets_pixels else _input_means(op)), 1
+    )
     return Fused(op, whole, value, op.output(names.IS_OOD, op.Greater(value, threshold), 1, ir.DataType.BOOL))
 
 
@@ -80,7 +87,7 @@ def _require_heatmap(score: Score, calibration: Calibration) -> Heatmap:
     return Heatmap(score.anatomy)
 
 
-def _fail_closed(op: ScoreBuilder, whole: WholeScore, measure_count: int) -> Value:
+def _fail_closed(op: ScoreBuilder, whole: WholeScore, measure_count: int, input_means: dict[Value, int]) -> Value:
     """The score, or the worst one if the input or a measure is not finite.
 
     A comparison does it, since every one with NaN is false. TensorRT 8.5 has no IsInf, and later ones fold x - x to 0.
@@ -88,7 +95,7 @@ def _fail_closed(op: ScoreBuilder, whole: WholeScore, measure_count: int) -> Val
     width = whole.sites * measure_count
     measures = whole.measures if whole.sites == 1 else op.Reshape(whole.measures, [-1, width])
     # TensorRT's Min, Max and Clip, and any choice of a class, can drop a NaN. So all that the score read is watched.
-    widths = {measures: width, whole.value: 1} | op.read | _input_means(op)
+    widths = {measures: width, whole.value: 1} | op.read | input_means
     count = sum(widths.values())
     size = op.MatMul(op.Abs(op.join(list(widths))), _averaging(count))
     return op.Where(op.Less(size, names.WORST_SCORE / count), whole.value, names.WORST_SCORE)

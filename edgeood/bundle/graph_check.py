@@ -12,6 +12,7 @@ from edgeood.arrays import Array
 from edgeood.batching import ragged_outputs
 from edgeood.bundle.bundle import Bundle
 from edgeood.calibration.deployed import DeployedNetwork
+from edgeood.data.images import read_pixels
 from edgeood.data.preprocessing import InputSpec
 from edgeood.errors import EdgeoodError, explained
 from edgeood.graph.flow import is_reduced
@@ -36,17 +37,20 @@ class Reference:
     @classmethod
     def of_model(cls, model: ir.Model, description: Description, own: InputSpec) -> "Reference":
         """`own` is what `model` takes. A converted network's distance from float32 has been judged already."""
-        spec = description.input
-        inputs = probe_inputs(spec.shape, spec.dtype)
-        found = Probe(model, optimise=True)(inputs if spec == own else own.from_frames(inputs))
+        spec, frame = description.graph_input, description.frame
+        inputs = pixels = probe_inputs(spec.shape, spec.dtype)
+        if frame is not None:
+            pixels = np.array([read_pixels(frame.as_rgb(each), own.require_preprocessing()) for each in inputs])
+        found = Probe(model, optimise=True)(inputs if spec == own and not frame else own.from_frames(pixels))
         outputs = {name: found[name] for name in compared_outputs(model, description)}
-        return cls(inputs, outputs, REDUCED_TOLERANCE if is_reduced(model.graph) else TOLERANCE)
+        # A frame's pixels are rounded to levels, and a few may round the other way.
+        return cls(inputs, outputs, REDUCED_TOLERANCE if frame or is_reduced(model.graph) else TOLERANCE)
 
     @classmethod
     def of_source(cls, deployed: DeployedNetwork, description: Description) -> "Reference":
         source, compared = deployed.source, compared_outputs(deployed.model, description)
         network = source.network
-        is_as_it_came = description.input == source.input and deployed.plan.precision == "fp32"
+        is_as_it_came = description.graph_input == source.input and deployed.plan.precision == "fp32"
         if not (is_as_it_came and network.probe_values.keys() >= set(compared)):
             return cls.of_model(deployed.model, description, source.input)
         return cls(network.probe_inputs, {name: network.probe_values[name] for name in compared}, network.tolerance)

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 import edgeood
+from edgeood import names
 from edgeood.cli import cameras, explain, parsing, printing, serving, update
 from edgeood.cli.method_options import CommandWithMethodOptions
 from edgeood.cli.parsing import call, json_option, option
@@ -52,6 +53,14 @@ def demo(out: str | None, as_json: bool) -> None:
 @parsing.method_option
 @parsing.comma_list("--outputs", help="More outputs: p_value, trajectory, reason, heatmap.")
 @parsing.input_option
+@option(
+    "--frame",
+    type=int,
+    multiple=True,
+    metavar="H W",
+    help="The graph takes uint8 frames of this size, and resizes them.",
+)
+@option("--frame-order", type=click.Choice(names.FRAME_ORDERS), help="Of those frames' channels. Default: rgb.")
 @option("--engine", is_flag=True, help="Also build a TensorRT engine.")
 @parsing.model_options
 @parsing.calibration_options

@@ -54,6 +54,8 @@ def detector(result: DetectorSummary) -> list[str]:
         "Model": f"{result.model}, {precision}",
         "Kind": result.kind
         + ("; if that is wrong, give --kind" if "set_aside" in result and "before" not in result else ""),
+        "Frame": result.frame
+        and "uint8 {size[0]}x{size[1]} {channels}, which the graph turns into:".format(**result.frame),
         "Input": _input(result.input),
         "Method": result.method,
         "Taps": ", ".join(result.taps),

@@ -17,13 +17,14 @@ def write_recording(path: Path, frames: Iterable[Frame]) -> None:
     """FFV1 in Matroska. If the frames stop with an exception, such as Ctrl-C, those so far make a whole file."""
     with av.open(f"file:{path.absolute()}", "w", "matroska") as file:
         stream, stamp = file.add_stream("ffv1"), -1
-        stream.pix_fmt, stream.time_base, stream.codec_context.time_base = "bgr0", _TICK, _TICK
-        stream.codec_context.options = {"level": "3", "g": "1"}  # checksums, and every frame a key frame
+        codec = stream.codec_context
+        codec.pix_fmt, stream.time_base, codec.time_base = "bgr0", _TICK, _TICK
+        codec.options = {"level": "3", "g": "1"}  # checksums, and every frame a key frame
         for frame in frames:
             assert frame.picture is not None
             if stamp < 0:
-                stream.width, stream.height = frame.picture.size
-            elif frame.picture.size != (stream.width, stream.height):
+                codec.width, codec.height = frame.picture.size
+            elif frame.picture.size != (codec.width, codec.height):
                 raise EdgeoodError("The size of the frames changed, which ends a recording. Record the rest apart.")
             raw = av.VideoFrame.from_ndarray(np.asarray(frame.picture), "rgb24")
             stamp = max(round((frame.time or 0) / _TICK), stamp + 1)

@@ -66,7 +66,7 @@ secondary-reinfer-interval=0
 
 def write_deepstream(path: StrPath, out: StrPath) -> DeepStreamResult:
     """nvinfer feeds planar float pixels, so the folder gets a graph of its own that takes those."""
-    bundle = Bundle.open(path).with_pixel_input(planar=True)
+    bundle = Bundle.open(path).without_frames().with_pixel_input(planar=True)
     require_tensorrt_form(bundle.description.target)
     steps = bundle.description.input.require_preprocessing()
     if steps.keep_ratio or steps.crops:

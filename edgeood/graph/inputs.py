@@ -1,12 +1,13 @@
 """Putting layout and normalisation in front of the network, so that it takes pixels as they come."""
 
+import numpy as np
 import onnx_ir as ir
 
-from edgeood.arrays import Array
-from edgeood.graph.builder import Builder, name_of, redirect
+from edgeood.arrays import Array, Shape
+from edgeood.graph.builder import Builder, name_of, prune, redirect
 from edgeood.names import PREFIX
 
-_NETWORK_INPUT = f"{PREFIX}network_input"
+_NETWORK_INPUT, _NETWORK_BYTES = f"{PREFIX}network_input", f"{PREFIX}network_bytes"
 
 
 def network_input(op: Builder) -> ir.Value:
@@ -43,6 +44,18 @@ def take_pixels(
         value.name, value.dtype = _NETWORK_INPUT, ir.DataType.FLOAT
     # TensorRT allows no uint8 inside a graph, and a network that begins with a cast needs none.
     takes_floats = old.dtype == ir.DataType.FLOAT or all(node.op_type == "Cast" for node, _ in uses)
-    redirect(uses, value if takes_floats else op.Cast(op.Round(value), to=old.dtype))
+    if not takes_floats:
+        value = op.Cast(op.Round(value), to=old.dtype)
+        value.name = value.name if _NETWORK_BYTES in op.tensors else _NETWORK_BYTES
+    redirect(uses, value)
     op.model.graph.sort()
+    return op.model
+
+
+def without_front(model: ir.Model, shape: Shape, dtype: str) -> ir.Model:
+    """A copy without what `take_pixels` and `take_frames` put before a network that took inputs like these."""
+    op = Builder(model.clone())
+    own = ir.val(name_of(op.model.graph.inputs[0]), ir.DataType.from_numpy(np.dtype(dtype)), [op.batch, *shape])
+    redirect(list((op.tensors.get(_NETWORK_BYTES) or op.tensors[_NETWORK_INPUT]).uses()), own)
+    prune(op.model).graph.inputs[0] = own
     return op.model

@@ -11,7 +11,7 @@ import onnx
 import onnx_ir as ir
 
 from edgeood.errors import EdgeoodError, explained
-from edgeood.graph.zip_maps import set_maps_aside
+from edgeood.graph.zip_maps import has_maps, put_maps_back, set_maps_aside
 from edgeood.scratch import scratch_folder
 
 SINGLE_FILE_LIMIT = 2_000_000_000  # of weights; protobuf stops at 2 GiB, and the nodes need some room
@@ -47,11 +47,14 @@ def weight_bytes(model: ir.Model) -> int:
     return sum(value.const_value.nbytes for value in model.graph.initializers.values() if value.const_value is not None)
 
 
-def save(model: ir.Model, path: Path) -> None:
+def save(model: ir.Model, path: Path, *, with_maps: bool = False) -> None:
+    """`with_maps` puts back the ZipMaps that `load` set aside."""
     # A fresh name for the weights lets a new model replace an old one by a single rename.
     large = weight_bytes(model) > SINGLE_FILE_LIMIT
     weights_file = f"{path.stem}.{uuid.uuid4().hex[:8]}.data" if large else None
     ir.save(model, path, external_data=weights_file, size_threshold_bytes=1024)
+    if with_maps and has_maps(model.metadata_props):
+        put_maps_back(path)
 
 
 def own_weight_files(path: Path) -> set[str]:
@@ -63,11 +66,11 @@ def own_weight_files(path: Path) -> set[str]:
 
 
 @contextmanager
-def on_disk(model: ir.Model) -> Iterator[Path]:
+def on_disk(model: ir.Model, *, with_maps: bool = False) -> Iterator[Path]:
     """The model as a temporary file, the one form that every runtime loads at any size."""
     with scratch_folder() as folder:
         path = folder / "model.onnx"
-        save(model, path)
+        save(model, path, with_maps=with_maps)
         yield path
 
 

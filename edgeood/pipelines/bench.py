@@ -24,7 +24,7 @@ def bench(path: StrPath, *, batch_sizes: Sequence[int], seconds: float, runtime:
     if not batch_sizes or min(batch_sizes) < 1:
         raise EdgeoodError("--batch-sizes takes positive numbers, like 1,16.")
     bundle = Bundle.open(path)
-    description, graphs = bundle.description, {"forward": bundle.network(), "fused": bundle.graph}
+    description, graphs = bundle.description, {"forward": bundle.without_score(), "fused": bundle.graph}
 
     def attempt(backend: Backend) -> BenchResult:
         return BenchResult(
@@ -33,7 +33,7 @@ def bench(path: StrPath, *, batch_sizes: Sequence[int], seconds: float, runtime:
             precision=description.precision,
             runtime=backend.name,
             gpu=cuda.gpu_name(backend.gpu) if backend.name != "cpu" and cuda.has_bindings() else None,
-            results=[_time(backend, graphs, description.input, size, seconds) for size in batch_sizes],
+            results=[_time(backend, graphs, description.graph_input, size, seconds) for size in batch_sizes],
         )
 
     return RuntimeChoice(runtime, gpu).start(attempt, description.target)

@@ -17,6 +17,7 @@ from edgeood.calibration.deployed import DeployedNetwork, open_network
 from edgeood.calibration.fit import fit_calibration, open_calibration_data
 from edgeood.calibration.reuse import reuse_calibration
 from edgeood.data.datasets import Dataset, Images
+from edgeood.data.frame_format import FrameFormat
 from edgeood.data.opening import Sampled, open_boxes_if_any
 from edgeood.data.preprocessing import InputSpec
 from edgeood.errors import EdgeoodError, require_choice
@@ -56,12 +57,15 @@ def export(
     outputs: Sequence[str],
     engine: bool,
     reject: Sampled | None,
+    frame: FrameFormat | None,
 ) -> ExportResult:
     folder = user_path(out)
     for output in outputs:
         require_choice("--outputs", output, names.OPTIONAL_OUTPUTS)
     if (data is None) == (calibration is None):
         raise EdgeoodError("Give either --data, the images that the model is meant for, or a saved --calibration.")
+    if frame is not None:  # no array is then taken to be cropped already, so it calibrates as a float32 graph does
+        request = replace(request, recipe={**request.recipe, "input": "float32"})
     if engine:
         request = replace(request, recipe={"target": "tensorrt", **request.recipe})
         require_tensorrt_form(request.recipe["target"] if request.recipe.get("precision") == "int8" else None)
@@ -73,17 +77,19 @@ def export(
 
     with staged(folder) as scratch:
         if calibration is None:
-            made = _from_images(model, data, request, outputs)
+            made = _from_images(model, data, request, outputs, frame)
         else:
             made = _from_saved(model, user_path(calibration), request, outputs)
         made = replace(
             made, calibration=with_rejected(made.calibration, made.score, made.network, examples, request.runtime)
         )
-        bundle = _write_graph(made, scratch, outputs, takes_pixels=request.recipe["input"] == "uint8")
+        bundle = _write_graph(made, scratch, outputs, frame, takes_pixels=request.recipe["input"] == "uint8")
         made.calibration.save(scratch / names.CALIBRATION_FILE)
         built = None
         if engine:
-            built = write_engine(bundle, scratch, folder, gpu, images=_real_inputs(made.data, bundle.description.input))
+            built = write_engine(
+                bundle, scratch, folder, gpu, images=_real_inputs(made.data, bundle.description.graph_input)
+            )
         files = final_paths(scratch)
 
     for name in old_weights:
@@ -95,13 +101,15 @@ def export(
     )
 
 
-def _from_images(model: Any, data: Any, request: Request, outputs: Sequence[str]) -> _Calibrated:
+def _from_images(
+    model: Any, data: Any, request: Request, outputs: Sequence[str], frame: FrameFormat | None
+) -> _Calibrated:
     recipe = Recipe().with_options(request.recipe)
     dataset = open_calibration_data(data, recipe)
     network = open_network(model, dataset, recipe, request)
     score = recipe.make_score(network.anatomy)
     require_outputs(score, recipe.method, outputs)
-    if recipe.input == "uint8":
+    if recipe.input == "uint8" or frame:
         network.source.input.require_preprocessing()
     calibration, runtime, set_aside = fit_calibration(network, score, dataset, recipe, request)
     return _Calibrated(network, score, calibration, dataset, runtime, set_aside)
@@ -113,10 +121,13 @@ def _from_saved(model: Any, path: Path, request: Request, outputs: Sequence[str]
     return _Calibrated(network, score, calibration)
 
 
-def _write_graph(made: _Calibrated, folder: Path, outputs: Sequence[str], *, takes_pixels: bool) -> Bundle:
+def _write_graph(
+    made: _Calibrated, folder: Path, outputs: Sequence[str], frame: FrameFormat | None, *, takes_pixels: bool
+) -> Bundle:
     network, calibration = made.network, made.calibration
-    fused = fuse(network.model, made.score, calibration, outputs)
+    fused = fuse(network.model, made.score, calibration, outputs, gets_pixels=takes_pixels or bool(frame))
     bundle = Bundle(fused, calibration.description, folder / names.MODEL_FILE)
+    bundle = bundle.with_frames(frame) if frame else bundle
     bundle = (bundle.with_pixel_input() if takes_pixels else bundle).write_graph(folder)
     check_graph(bundle, Reference.of_source(network, bundle.description), calibration.held_out)
     if network.plan.target == "cpu":

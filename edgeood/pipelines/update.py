@@ -75,9 +75,10 @@ def update(path: StrPath, out: StrPath | None, changes: Changes, choice: Runtime
 
     old_weights = io.own_weight_files(folder / names.MODEL_FILE)
     with staged(folder) as scratch:
-        description = replace(after.description, input=old.description.input)
-        new = Bundle(fuse(network, score, after, outputs), description, old.path).write_graph(scratch)
-        check_graph(new, Reference.of_model(network, description, description.input), after.held_out)
+        description, frame = replace(after.description, input=old.description.input), old.description.frame
+        new = Bundle(fuse(network, score, after, outputs, gets_pixels=bool(frame)), description, old.path)
+        new = (new.with_frames(frame) if frame else new).write_graph(scratch)
+        check_graph(new, Reference.of_model(network, new.description, description.input), after.held_out)
         after.save(scratch / names.CALIBRATION_FILE)
         engine = rebuild_engine(old, new, scratch, folder, choice.gpu)
         files = final_paths(scratch)
@@ -85,7 +86,7 @@ def update(path: StrPath, out: StrPath | None, changes: Changes, choice: Runtime
     for name in old_weights:
         (folder / name).unlink(missing_ok=True)
     return UpdateResult(
-        **description.summary(),
+        **new.description.summary(),
         before=old.description.summary(),
         normal=_given(normal, score, before, after),
         rejected=_given(rejected, score, before, after),

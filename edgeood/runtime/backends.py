@@ -50,7 +50,7 @@ class Cpu(Backend):
 
     def open_bundle(self, graph: Path) -> tuple[Runtime, Description]:
         check_seal(graph)
-        session = self._session(graph, with_reason_nodes(graph))
+        session = self.open_whole(graph)
         return session, Description.from_metadata(session.metadata, graph)
 
     def open_graph(self, model: "ir.Model", batch: int) -> Runtime:
@@ -58,6 +58,10 @@ class Cpu(Backend):
 
         with io.on_disk(model) as path:
             return self._session(path)
+
+    def open_whole(self, graph: Path) -> OrtRuntime:
+        """With the nodes that its metadata holds."""
+        return self._session(graph, with_reason_nodes(graph))
 
     def _session(self, path: Path, content: bytes | None = None) -> OrtRuntime:
         return OrtRuntime(path, content)

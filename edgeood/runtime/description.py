@@ -8,6 +8,7 @@ from typing import Any
 
 from edgeood.checksums import BLANK_SEAL, SEAL_KEY
 from edgeood.data.classes import Classes
+from edgeood.data.frame_format import FrameFormat
 from edgeood.data.preprocessing import InputSpec
 from edgeood.errors import EdgeoodError
 from edgeood.names import CLASSIFIER, METADATA_KEY, MODEL_FILE, WITH_CLASSES
@@ -55,6 +56,7 @@ class Description:
     input_range: tuple[float, float] | None = None  # of the calibration inputs, where no preprocessing tells it
     # Version 1 has none of these.
     kind: str = CLASSIFIER
+    frame: FrameFormat | None = None  # what the graph takes, if it makes `input` of that itself
     scenes: int | None = None  # near copies count as one
     set_aside_images: int = 0
     threshold_from: str | None = None
@@ -69,6 +71,10 @@ class Description:
     @property
     def has_classes(self) -> bool:
         return self.kind in WITH_CLASSES
+
+    @property
+    def graph_input(self) -> InputSpec:
+        return self.input if self.frame is None else self.frame.input
 
     def to_metadata(self) -> dict[str, str]:
         return {METADATA_KEY: json.dumps({"version": VERSION, SEAL_KEY: BLANK_SEAL, **asdict(self)})}

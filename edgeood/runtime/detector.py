@@ -1,6 +1,6 @@
 """An exported detector, loaded for prediction. Nothing here imports torch, or even onnx."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +10,17 @@ from edgeood import names
 from edgeood.arrays import Array
 from edgeood.data.boxes import cut, read_boxes
 from edgeood.data.datasets import Batch, Dataset, Images
-from edgeood.data.images import read_whole
+from edgeood.data.images import read_pixels, read_whole
 from edgeood.data.opening import is_one_image, is_one_video, list_images, open_once
+from edgeood.data.preprocessing import InputSpec
 from edgeood.errors import EdgeoodError, UnreadableImageError
 from edgeood.options import StrPath
 from edgeood.progress import log
-from edgeood.runtime.backends import Backend, RuntimeChoice
+from edgeood.runtime.backends import Backend, Cpu, RuntimeChoice
 from edgeood.runtime.base import Runtime
+from edgeood.runtime.behind_front import BehindFront
 from edgeood.runtime.description import Description, model_path
-from edgeood.runtime.glimpse import Glimpse
+from edgeood.runtime.glimpse import glimpse
 from edgeood.runtime.result import UNREADABLE_REASON, Result
 
 # What an unreadable image's outputs hold: by name and, for all the others, by their kind of number.
@@ -36,13 +38,13 @@ _MOST_BOXES = 128  # in one batch; a detector's output before its suppression wo
 class Detector:
     """Call it on a path, a PIL image, an array, a folder, a video or a list. Several threads may share one."""
 
-    __slots__ = ("__weakref__", "_description", "_dtype", "_glimpse", "_own_threshold", "_runtime", "_shape")
+    __slots__ = ("__weakref__", "_description", "_dtype", "_front", "_own_threshold", "_runtime", "_shape")
 
-    def __init__(self, runtime: Runtime, description: Description) -> None:
-        self._runtime, self._description = runtime, description
+    def __init__(self, runtime: Runtime, description: Description, front: Runtime | None = None) -> None:
+        """`front` takes the camera's frames whole, where the graph resizes those itself."""
+        self._runtime, self._description, self._front = runtime, description, front
         self._shape, self._dtype = description.input.shape, np.dtype(description.input.dtype)
         self._own_threshold: float | None = None
-        self._glimpse = None if description.has_classes else Glimpse(description)
 
     @property
     def description(self) -> Description:
@@ -51,7 +53,7 @@ class Detector:
 
     @property
     def runtime(self) -> str:
-        return self._runtime.name
+        return (self._front or self._runtime).name
 
     @property
     def threshold(self) -> float:
@@ -73,7 +75,11 @@ class Detector:
             return self._score_boxes(images, boxes)
         is_batch = type(images) is np.ndarray and images.shape[1:] == self._shape and images.dtype == self._dtype
         if is_batch and len(images):
-            return self._result(self._run(images))
+            return self._result(self._run(images, self._description.input))
+        if type(images) is np.ndarray and images.shape[2:] == (3,) and images.dtype == np.uint8:  # a camera's frame
+            spec = self._spec_for([images])
+            pixels = read_pixels(images, spec.require_preprocessing(), ready_frames=spec.dtype == "uint8")
+            return self._result(self._run(spec.from_frames(pixels[None]), spec), single=True)
         if is_one_image(images, self._shape):
             ((batch, result),) = self.batches(next(open_once(images, self._shape, every)))
             if batch.is_damaged:
@@ -91,9 +97,15 @@ class Detector:
         return (each for result in self._results(images, every) for each in result)
 
     def batches(self, data: Dataset, *, digests: bool = False) -> Iterator[tuple[Batch, Result]]:
-        for batch in data.batches(self._description.input, digests=digests, overlap=self.runtime != "cpu"):
-            outputs = self._run_readable(batch.inputs, batch.errors)
+        # A digest is of the pixels that the network sees.
+        spec = self._spec_for(data.items) if isinstance(data, Images) and not digests else self._description.input
+        for batch in data.batches(spec, digests=digests, overlap=self.runtime != "cpu"):
+            outputs = self._run_readable(batch.inputs, batch.errors, spec)
             yield batch, self._result(outputs, batch.paths, batch.errors, moments=batch.moments)
+
+    def _spec_for(self, items: Iterable[Any]) -> InputSpec:
+        frame = self._description.frame
+        return frame.input if self._front and frame and all(map(frame.fits, items)) else self._description.input
 
     def _results(self, images: Any, every: int) -> Iterator[Result]:
         return (result for part in open_once(images, self._shape, every) for _, result in self.batches(part))
@@ -116,23 +128,23 @@ class Detector:
                     crops.append(error)
             inputs = np.concatenate([batch.inputs for batch in Images(crops).batches(spec)])
             errors = {row: str(each) for row, each in enumerate(crops) if isinstance(each, UnreadableImageError)}
-            outputs = self._run_readable(inputs, errors)
+            outputs = self._run_readable(inputs, errors, spec)
             parts.append(self._result(outputs, [path] * len(crops), errors))
         return Result.joined(parts)
 
-    def _run_readable(self, inputs: Array, errors: Collection[int]) -> dict[str, Array]:
-        outputs = self._run(inputs)
+    def _run_readable(self, inputs: Array, errors: Collection[int], spec: InputSpec) -> dict[str, Array]:
+        outputs = self._run(inputs, spec)
         for name, values in outputs.items() if errors else ():
             if values.shape[:1] == inputs.shape[:1]:
                 values[list(errors)] = _UNREADABLE.get(name, _NOTHING.get(values.dtype.kind, 0))
         return outputs
 
-    def _run(self, inputs: Array) -> dict[str, Array]:
-        outputs = self._runtime.run(inputs)
+    def _run(self, inputs: Array, spec: InputSpec) -> dict[str, Array]:
+        outputs = (self._runtime if spec is self._description.input or not self._front else self._front).run(inputs)
         if self._own_threshold is not None:
             outputs[names.IS_OOD] = outputs[names.OOD_SCORE] > self._own_threshold
-        if self._glimpse is not None:
-            outputs[names.GLIMPSE] = self._glimpse(inputs)
+        if not self._description.has_classes:
+            outputs[names.GLIMPSE] = glimpse(inputs, spec, self._description.input_range)
         return outputs
 
     def _result(self, outputs: dict[str, Array], *about: Any, **named: Any) -> Result:
@@ -151,7 +163,12 @@ def load(bundle: StrPath, runtime: str = "auto", *, gpu: int | None = None) -> D
     path, choice = model_path(bundle), RuntimeChoice(runtime, gpu)
 
     def attempt(backend: Backend) -> Detector:
-        return Detector(*backend.open_bundle(path))
+        runtime, description = backend.open_bundle(path)
+        if description.frame is None:
+            return Detector(runtime, description)
+        behind = BehindFront(backend if isinstance(backend, Cpu) else Cpu(), path, description)
+        # On a CPU our own resize, which works on bytes, is several times as fast as the graph's.
+        return Detector(behind.open(), description) if backend.name == "cpu" else Detector(behind, description, runtime)
 
     detector = choice.start(attempt)
     if detector.description.target == "cpu" and detector.runtime != "cpu" and choice.allows_cpu:

@@ -92,6 +92,7 @@ def _for_shape(
         channels_last=channels_last,
         bit_depth=options.bit_depth,
         letterbox=letterbox,
+        resizer="bands",
     )
     return InputSpec(shape, dtype, preprocessing)
 

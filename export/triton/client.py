@@ -22,7 +22,7 @@ def main() -> None:
     input_name = client.get_model_metadata(given.model).inputs[0].name
     for path in given.images:
         try:
-            batch = open_data([path]).sample(description.input, 1)
+            batch = open_data([path]).sample(description.graph_input, 1)
         except edgeood.EdgeoodError:
             print(path, "unreadable")
             continue
