@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 from common import MOBILENET, RESNET, arguments, heading, row
+from processor import describe_cpu
 
 import edgeood
 from edgeood.bundle.bundle import Bundle
@@ -59,6 +60,7 @@ def main():
     parser = arguments(__doc__, models=MODELS)
     parser.add_argument("--forms", nargs="+", default=list(FORMS)[1:], choices=list(FORMS)[1:])
     given = parser.parse_args()
+    print(describe_cpu(), end="\n\n")
     heading("Model", "Precision", "Top-1", "Same top-1", "AUROC", "False alarms", "Speed-up at batch 1, 16")
     for model in given.models:
         with tempfile.TemporaryDirectory() as folder:
