@@ -56,8 +56,7 @@ def open_network(model: Any, data: Dataset, recipe: Recipe, request: Request) ->
     require_floats_fit(data, source.input)
     input_range = _input_range(data, source.input)
     anatomy = replace(anatomy, pixels=pixel_layout(source.input, input_range))
-    plan = Plan() if recipe.precision == "fp32" else _plan(source, anatomy, data, recipe, cache=request.cache)
-    return DeployedNetwork(source, anatomy, plan, convert(source.network.model, plan), input_range)
+    return DeployedNetwork(source, anatomy, *_converted(source, anatomy, data, recipe, request.cache), input_range)
 
 
 def signature(source: Source, anatomy: Anatomy) -> Array:
@@ -73,7 +72,9 @@ def _input_range(data: Dataset, spec: InputSpec) -> tuple[float, float] | None:
     return low, high
 
 
-def _plan(source: Source, anatomy: Anatomy, data: Dataset, recipe: Recipe, *, cache: bool) -> Plan:
+def _converted(source: Source, anatomy: Anatomy, data: Dataset, recipe: Recipe, cache: bool) -> tuple[Plan, ir.Model]:
+    if recipe.precision == "fp32":
+        return Plan(), source.network.model
     if source.network.reduced:
         raise EdgeoodError(
             "This model is already quantised or in float16. Leave out --precision, or give the float32 one."
@@ -89,10 +90,12 @@ def _plan(source: Source, anatomy: Anatomy, data: Dataset, recipe: Recipe, *, ca
         texts = [text for path in folder.glob("*.json") if _digest(text := path.read_bytes()) == path.stem]
         if not texts:
             samples = data.sample(source.input, SAMPLES)
-            plan = plan_precision(source.network, recipe.precision, recipe.target, taps, samples)
-            texts = [json.dumps(asdict(plan)).encode()]
-            (folder / f"{_digest(texts[0])}.json").write_bytes(texts[0])
-        return Plan(**json.loads(texts[0]))
+            plan, model = plan_precision(source.network, recipe.precision, recipe.target, taps, samples)
+            text = json.dumps(asdict(plan)).encode()
+            (folder / f"{_digest(text)}.json").write_bytes(text)
+            return plan, model
+    plan = Plan(**json.loads(texts[0]))
+    return plan, convert(source.network.model, plan)
 
 
 def _digest(text: bytes) -> str:

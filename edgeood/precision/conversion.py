@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import onnx
@@ -14,7 +15,16 @@ from edgeood.ort_library import onnxruntime
 from edgeood.precision.equalising import SUFFIX, equalise
 from edgeood.precision.integer_layers import quantised_nodes
 from edgeood.precision.saturation import FULL_STEPS, SAFE_STEPS, without_saturation
-from edgeood.precision.weights import has_weights, on_integer_grid, set_weights, weights_of, with_stored_weights
+from edgeood.precision.weights import (
+    Rounding,
+    has_weights,
+    on_integer_grid,
+    output_axis,
+    set_weights,
+    step_sizes,
+    weights_of,
+    with_stored_weights,
+)
 
 
 @dataclass(frozen=True)
@@ -37,7 +47,7 @@ class Plan:
         return {name.removesuffix(SUFFIX) for name in (*self.keep_float, *self.ranges, *self.scales)}
 
 
-def convert(model: ir.Model, plan: Plan) -> ir.Model:
+def convert(model: ir.Model, plan: Plan, rounding: Rounding = on_integer_grid) -> ir.Model:
     """Tensors keep their names, so taps found on the float32 graph still apply."""
     if plan.precision == "fp32":
         return model
@@ -45,7 +55,7 @@ def convert(model: ir.Model, plan: Plan) -> ir.Model:
     previous = logging.root.manager.disable
     logging.disable(logging.WARNING)  # the converters write advice to the root logger
     try:
-        converted = _to_float16(model, plan) if plan.precision == "fp16" else _to_int8(model, plan)
+        converted = _to_float16(model, plan) if plan.precision == "fp16" else _to_int8(model, plan, rounding)
     finally:
         logging.disable(previous)
     converted.graph.sort()  # the float16 converter appends its casts at the end
@@ -81,7 +91,7 @@ def _to_float16(model: ir.Model, plan: Plan) -> ir.Model:
     return result
 
 
-def _to_int8(model: ir.Model, plan: Plan) -> ir.Model:
+def _to_int8(model: ir.Model, plan: Plan, rounding: Rounding) -> ir.Model:
     from onnxruntime.quantization import CalibrationMethod, QDQQuantizer, QuantType
     from onnxruntime.quantization.calibrate import TensorsData
 
@@ -92,8 +102,9 @@ def _to_int8(model: ir.Model, plan: Plan) -> ir.Model:
     if not nodes:
         raise EdgeoodError("No layer of this network survives INT8. Use --precision fp16.")
     op = Builder(model)
-    for node in filter(has_weights, nodes):
-        set_weights(op, node, on_integer_grid(weights_of(node), plan.weight_steps))
+    layers = list(filter(has_weights, nodes))
+    for node in layers:
+        set_weights(op, node, rounding(weights_of(node), plan.weight_steps))
     prune(model)
     for_cpu = plan.target == "cpu"
     touched = {name_of(value) for node in nodes for value in (*node.inputs, *node.outputs) if value is not None}
@@ -119,12 +130,21 @@ def _to_int8(model: ir.Model, plan: Plan) -> ir.Model:
             "QuantizeBias": for_cpu,
             "OpTypesToExcludeOutputQuantization": ["MatMul", "Gemm"] if for_cpu else kinds,
             "QDQOpTypePerChannelSupportToAxis": {"MatMul": 1},
+            "TensorQuantOverrides": dict(_weight_scales(node, plan.weight_steps) for node in layers),
         },
     )
     for name in residuals:
         quantiser.quantize_activation_tensor(name)
     quantiser.quantize_model()
     return ir.serde.deserialize_model(quantiser.model.model)
+
+
+def _weight_scales(node: ir.Node, steps: int) -> tuple[str, list[dict[str, Any]]]:
+    """The scales that the quantiser would find for the node's weights. It is slow at that, going output by output."""
+    assert node.inputs[1] is not None
+    sizes, axis = step_sizes(weights_of(node), steps).ravel(), output_axis(node)
+    scales = np.where(sizes < np.finfo(np.float32).tiny, 1, sizes)
+    return name_of(node.inputs[1]), [{"axis": axis, "scale": scale, "zero_point": 0} for scale in scales]
 
 
 def _typed_proto(model: ir.Model) -> onnx.ModelProto:

@@ -1,17 +1,14 @@
-"""What sample images say about a float32 network: how far its tensors range, and which bear rounding badly."""
+"""How far a float32 network's tensors range on sample images."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection
 from math import prod
 
 import numpy as np
 import onnx_ir as ir
-from scipy import special
 
 from edgeood.arrays import Array
-from edgeood.graph.builder import Builder, name_of, redirect
-from edgeood.graph.head import class_logits
+from edgeood.graph.builder import Builder, name_of
 from edgeood.graph.probe import Probe, shapes
-from edgeood.names import LOGITS
 
 _LEAST_KEPT = 0.8  # of the largest value that one image in four reaches
 _SKIP = 1009  # between images' first samples; a prime, so that it shares no factor with a tensor's sides
@@ -48,29 +45,6 @@ def quantisation_ranges(
         name: _best_range(np.maximum([each[output] for each in found], lowest[name]), symmetric)
         for name, output in watched.items()
     }
-
-
-def rounding_harm(model: ir.Model, ranges: Mapping[str, Sequence[float]], samples: Array) -> dict[str, float]:
-    """How far the softmax moves when one tensor at a time is quantised. One graph with a switch for each serves all."""
-    op = Builder(model.clone())
-    switch = ir.val("edgeood/switch", ir.DataType.INT64, [])
-    op.model.graph.inputs.append(switch)
-    for index, (name, (low, high)) in enumerate(ranges.items()):
-        value = op.tensors[name]
-        uses = list(value.uses())
-        step = max(high - low, 1e-30) / 255
-        rounded = op.Mul(op.Round(op.Div(op.Clip(value, low, high), step)), step)
-        redirect(uses, op.Where(op.Equal(switch, index), rounded, value))
-    op.model.graph.sort()
-    probe = Probe(op.model, [LOGITS], optimise=True)
-    exact, *moved = (probe(samples, np.array(index))[LOGITS] for index in range(-1, len(ranges)))
-    return {name: divergence(exact, logits) for name, logits in zip(ranges, moved, strict=True)}
-
-
-def divergence(exact: Array, approximate: Array) -> float:
-    """The mean KL divergence between the softmaxes of two sets of logits."""
-    p, q = (special.log_softmax(class_logits(each), axis=1) for each in (exact, approximate))
-    return float(np.nan_to_num(np.mean(np.sum(np.exp(p) * (p - q), axis=1)), nan=np.inf))
 
 
 def _lowest_that_matters(value: ir.Value) -> float:

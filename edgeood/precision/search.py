@@ -11,62 +11,57 @@ from edgeood.arrays import Array, spread
 from edgeood.errors import EdgeoodError
 from edgeood.graph.builder import name_of
 from edgeood.graph.flow import data_values
-from edgeood.graph.head import class_logits
 from edgeood.graph.network import Network
 from edgeood.graph.probe import Probe, shapes
-from edgeood.names import LOGITS
 from edgeood.precision import ranges
+from edgeood.precision.comparison import Comparison
 from edgeood.precision.conversion import Plan, convert
 from edgeood.precision.equalising import channel_scales, equalise
+from edgeood.precision.harm import rounding_harm
 from edgeood.precision.integer_layers import quantised_nodes, quantised_tensors, residual_inputs
+from edgeood.precision.judging import Judge, Verdict
 from edgeood.precision.saturation import SAFE_STEPS
-from edgeood.precision.weights import with_stored_weights
+from edgeood.precision.weights import RememberedRounding, with_stored_weights
 from edgeood.progress import log
 from edgeood.timing import interleave, ratio
 
 SAMPLES = 256  # half set the ranges, and half judge them
 FLOAT16_LIMIT = 65504 / 4  # leaves room for images that are wilder than the samples
-# Of the softmax, as mean KL: what to stop at, and what to settle for.
-GOOD_DIVERGENCE, MOST_DIVERGENCE = 0.01, 0.02
-LEAST_AGREEMENT = 0.85  # in top-1; near ties flip even where the softmax barely moves
 _FEWEST_TO_SPLIT = 64  # with fewer, half of them would set poor ranges
 _HARM_SAMPLES = 8  # each tensor costs a run on all of them
 _HALVINGS = 7  # of the harm that is allowed, before the search gives up
 _LEAST_QUANTISED = 0.2  # of the layers; with fewer there would be no speed to show for the loss
 
 
-def plan_precision(network: Network, precision: str, target: str | None, taps: Sequence[str], samples: Array) -> Plan:
+def plan_precision(
+    network: Network, precision: str, target: str | None, taps: Sequence[str], samples: Array
+) -> tuple[Plan, ir.Model]:
+    """The first plan that is good, or else the best that is acceptable, and what `convert` makes of it."""
     fitted, judged = split(samples)
+    comparison = Comparison()
     plans = (
         [_float16_plan(network.model, fitted)]
         if precision == "fp16"
-        else _int8_plans(network.model, target, taps, fitted, judged)
+        else _int8_plans(network.model, target, taps, fitted, judged, comparison)
     )
-    exact = _logits(network.model, judged)
-    tried = []
+    judge, rounding = Judge(network.model, judged, comparison), RememberedRounding()
+    best: tuple[Verdict, Plan, ir.Model] | None = None
     for plan in plans:
-        logits = _logits(convert(network.model, plan), judged)
-        same = class_logits(logits).argmax(axis=1) == class_logits(exact).argmax(axis=1)
-        agreement = float(np.mean(same & np.isfinite(logits).all(axis=1)))
-        divergence = ranges.divergence(exact, logits)
-        log.info(
-            "%s with %d tensors kept in float32: %.1f%% top-1 agreement, divergence %.3f",
-            precision,
-            len(plan.keep_float),
-            100 * agreement,
-            divergence,
-        )
-        tried.append((agreement < LEAST_AGREEMENT, divergence, replace(plan, agreement=agreement)))
-        if divergence <= GOOD_DIVERGENCE and agreement >= LEAST_AGREEMENT:
+        converted = convert(network.model, plan, rounding)
+        verdict = judge(converted)
+        log.info("%s with %d tensors kept in float32 %s", precision, len(plan.keep_float), verdict)
+        if best is None or verdict.badness < best[0].badness:
+            best = verdict, plan, converted
+        if verdict.is_good:
             break
-    disagrees, divergence, best = min(tried, key=lambda each: each[:2])
-    if disagrees or divergence > MOST_DIVERGENCE:
+    assert best is not None
+    verdict, plan, converted = best
+    if not verdict.is_acceptable:
         raise EdgeoodError(
-            f"{precision} wrecks this network, even with its worst layers spared: it agrees with float32 on "
-            f"{best.agreement:.0%} of the images, with a softmax divergence of {divergence:.2g}.\n"
+            f"{precision} wrecks this network, even with its worst layers spared: it {verdict}.\n"
             f"Use --precision {'fp16' if precision == 'int8' else 'fp32'}."
         )
-    return best
+    return replace(plan, agreement=verdict.agreement), converted
 
 
 def split(samples: Array) -> tuple[Array, Array]:
@@ -83,7 +78,7 @@ def warn_if_no_faster(network: Network, quantised: ir.Model) -> None:
     """Converting around every layer that stays in float32 can cost the CPU more than the integers save."""
     image = network.probe_inputs[:1]
     graphs = {"fp32": network.model, "int8": quantised}
-    calls = {name: partial(Probe(model, [LOGITS], optimise=True), image) for name, model in graphs.items()}
+    calls = {name: partial(Probe(model, optimise=True), image) for name, model in graphs.items()}
     times = interleave(calls, 0, fewest=9)
     if (slowdown := ratio(times["int8"], times["fp32"]).median) >= 1:
         log.warning(
@@ -103,7 +98,7 @@ def _float16_plan(model: ir.Model, samples: Array) -> Plan:
 
 
 def _int8_plans(
-    model: ir.Model, target: str | None, taps: Sequence[str], fitted: Array, judged: Array
+    model: ir.Model, target: str | None, taps: Sequence[str], fitted: Array, judged: Array, comparison: Comparison
 ) -> Iterator[Plan]:
     """Everything first, then with more and more of the tensors that do the most harm left in float32."""
     model = with_stored_weights(model)
@@ -121,16 +116,11 @@ def _int8_plans(
 
     log.info("Finding the layers that bear INT8 badly")
     few = judged[spread(len(judged), _HARM_SAMPLES)]
-    harm = ranges.rounding_harm(model, {name: found[name] for name in rounded}, few)
+    harm = rounding_harm(model, {name: found[name] for name in rounded}, few, comparison)
     mildest_first = sorted(harm, key=harm.__getitem__)
     total = np.cumsum([harm[name] for name in mildest_first])
-    budget = min(2 * GOOD_DIVERGENCE, total[-1] / 2)
+    budget = min(2 * comparison.good, total[-1] / 2)
     counts = np.searchsorted(total, budget / 2 ** np.arange(_HALVINGS), side="right")  # of tensors within each budget
     for count in dict.fromkeys(counts.tolist()):
         if len(quantised_nodes(model, target, mildest_first[count:])) >= max(1, int(_LEAST_QUANTISED * len(nodes))):
             yield replace(whole, keep_float=mildest_first[count:])
-
-
-def _logits(model: ir.Model, samples: Array) -> Array:
-    probe = Probe(model, [LOGITS], optimise=True)
-    return np.concatenate([probe(samples[first : first + 8])[LOGITS] for first in range(0, len(samples), 8)])

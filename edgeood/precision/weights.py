@@ -1,15 +1,20 @@
 """The weights of convolutions and matrix products in one layout: [groups, outputs, inputs, kernel]."""
 
+import hashlib
+from collections.abc import Callable
+
 import numpy as np
 import onnx_ir as ir
 from onnx_ir import Node
 
-from edgeood.arrays import Array
+from edgeood.arrays import Array, Shape
 from edgeood.graph.builder import Builder, constant_of, name_of, prune, redirect
 from edgeood.graph.flow import data_values
 from edgeood.graph.probe import Probe
 
 _LAYERS = ("Conv", "MatMul", "Gemm")
+
+Rounding = Callable[[Array, int], Array]
 
 
 def with_stored_weights(model: ir.Model) -> ir.Model:
@@ -55,13 +60,24 @@ def set_weights(op: Builder, node: Node, weights: Array) -> None:
     node.replace_input_with(1, op.constant(stored))
 
 
+def output_axis(node: Node) -> int:
+    """Of the weights as they are stored."""
+    return int(_is_transposed(node))
+
+
+def step_sizes(weights: Array, steps: int) -> Array:
+    """For each output, what puts its largest weight `steps` from zero."""
+    sizes: Array = np.abs(weights).max(axis=(2, 3), keepdims=True) / steps
+    return sizes
+
+
 def on_integer_grid(weights: Array, steps: int) -> Array:
     """The weights rounded to `steps` either side of zero, each output's own, so that the errors cancel.
 
     Neighbouring pixels are alike and most activations are positive, so errors of one sign would add up to a bias.
     Each kernel's errors, and then each output's, are made to sum to under half a step (Guo et al., SQuant, 2022).
     """
-    step = np.abs(weights).max(axis=(2, 3), keepdims=True) / steps
+    step = step_sizes(weights, steps)
     exact = np.divide(weights, step, out=np.zeros_like(weights), where=step > 0)
     rounded = np.rint(exact)
     if weights.shape[3] > 1:
@@ -70,6 +86,19 @@ def on_integer_grid(weights: Array, steps: int) -> Array:
     rounded = _cancel_errors(rounded.reshape(rows), exact.reshape(rows), steps)
     on_grid: Array = rounded.reshape(weights.shape) * step
     return on_grid
+
+
+class RememberedRounding:
+    """`on_integer_grid` for a search, whose plans nearly all give a layer the same weights."""
+
+    def __init__(self) -> None:
+        self._rounded: dict[tuple[bytes, Shape, int], Array] = {}
+
+    def __call__(self, weights: Array, steps: int) -> Array:
+        key = hashlib.sha256(weights.tobytes()).digest(), weights.shape, steps
+        if key not in self._rounded:
+            self._rounded[key] = on_integer_grid(weights, steps)
+        return self._rounded[key]
 
 
 def _cancel_errors(rounded: Array, exact: Array, steps: int) -> Array:
