@@ -87,6 +87,19 @@ def test_every_command_takes_such_a_bundle(exported, command, write_folder, tmp_
     assert both(FRESH[:6, ::-1]).is_ood.all()
 
 
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+def test_reduced_precision_keeps_the_outputs_close(exported, export, save, precision):
+    _, model, _ = exported
+    detector = edgeood.load(export(save(model), NORMAL, precision=precision, **RAW), "cpu")
+    ((name, exact),) = run(model, planes(FRESH[:1])).items()
+    found = detector(FRESH[0]).outputs[name]
+    if name != "boxes":  # of which rounding may keep others
+        assert 0 < np.square(found - exact).mean() < 0.03 * exact.var()
+    assert (found.dtype, detector.description.top1_agreement) == (np.float32, None)
+    assert detector(FRESH).is_ood.mean() < 0.12
+    assert detector(frames(20, seed=2, shift=6)).is_ood.all()
+
+
 def test_a_saved_calibration_gives_the_same_scores(export, source, out):
     again = export(source, calibration=out / "calibration.npz", input="uint8")
     np.testing.assert_allclose(edgeood.load(again)(FRESH).ood_score, edgeood.load(out)(FRESH).ood_score, atol=1e-3)

@@ -6,7 +6,10 @@ import numpy as np
 from scipy import special
 
 from edgeood.arrays import Array
+from edgeood.graph.builder import name_of
 from edgeood.graph.head import class_logits
+from edgeood.graph.network import Network
+from edgeood.graph.selection import last_layers
 from edgeood.names import LOGITS
 
 Outputs = Mapping[str, Array]
@@ -30,3 +33,29 @@ class Comparison:
         """For each image, whether the top class is the same."""
         first, second = (class_logits(each[LOGITS]).argmax(axis=1) for each in (exact, approximate))
         return np.asarray((first == second) & np.isfinite(approximate[LOGITS]).all(axis=1))
+
+
+class NoiseComparison(Comparison):
+    """For a network without logits: the power of what rounding adds to its last values, against their variance."""
+
+    measure = "noise-to-signal ratio"
+    least_agreement = 0.0
+
+    def __init__(self, network: Network) -> None:
+        # Decoded boxes hold large coordinates, beside which an error in a score would not show.
+        layers = [name_of(node.outputs[0]) for node in last_layers(network.model.graph)]
+        self.tensors = [name for name in layers if name in network.probe_values] or list(network.probe_values)
+
+    def divergences(self, exact: Outputs, approximate: Outputs) -> Array:
+        """For each image, that of the tensor that suffers most."""
+        ratios = []
+        for name in self.tensors:
+            signal, found = (
+                each[name].reshape(len(exact[name]), -1).astype(np.float64) for each in (exact, approximate)
+            )
+            spread = signal.var(axis=1) if signal.shape[1] > 1 else np.square(signal[:, 0])
+            ratios.append(np.square(found - signal).mean(axis=1) / np.maximum(spread, 1e-30))
+        return np.asarray(np.nan_to_num(np.max(ratios, axis=0), nan=np.inf, posinf=np.inf))
+
+    def agreements(self, exact: Outputs, approximate: Outputs) -> Array:
+        return np.asarray(self.divergences(exact, approximate) <= self.most)

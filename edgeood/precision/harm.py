@@ -10,12 +10,14 @@ import numpy as np
 import onnx_ir as ir
 
 from edgeood.arrays import Array
+from edgeood.batching import is_one_at_a_time
 from edgeood.graph.builder import Builder, name_of, redirect
 from edgeood.graph.flow import data_operands, data_values
 from edgeood.graph.probe import Probe
 from edgeood.precision.comparison import Comparison, Outputs
 
 _STAGES = 12  # more make the trials shorter, but each costs two sessions
+_MOST_SINGLY = 3  # images, for a graph that takes one at a time; each costs all those sessions again
 
 Ranges = Mapping[str, Sequence[float]]
 
@@ -29,6 +31,9 @@ class _Stage:
 
 def rounding_harm(model: ir.Model, ranges: Ranges, samples: Array, comparison: Comparison) -> dict[str, float]:
     """How far the network's outputs diverge when one tensor at a time is quantised."""
+    if len(samples) > 1 and is_one_at_a_time(model.metadata_props):
+        each = [rounding_harm(model, ranges, sample[None], comparison) for sample in samples[:_MOST_SINGLY]]
+        return {name: float(np.mean([one[name] for one in each])) for name in ranges}
     stages, exact = _stages(model, _cuts(model, ranges, comparison.tensors), samples)
     harm = dict.fromkeys(ranges, 0.0)  # no compared output depends on those that are in no stage
     waiting = dict(ranges)

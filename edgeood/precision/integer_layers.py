@@ -8,6 +8,8 @@ from onnx_ir import Node
 from edgeood.graph.builder import name_of
 from edgeood.graph.flow import LINEAR, PRODUCTS, data_operands, data_values
 from edgeood.graph.head import last_linear
+from edgeood.graph.selection import dense_values, last_layers
+from edgeood.names import LOGITS
 from edgeood.precision.weights import has_weights
 
 # Layers without weights that the CPU runs on integers, when integers are what reaches them.
@@ -15,18 +17,19 @@ _FOLLOWERS = frozenset({"Relu", "Clip", "Add", "Concat", "MaxPool", "AveragePool
 
 
 def quantised_nodes(model: ir.Model, target: str | None, keep_float: Collection[str] = ()) -> list[Node]:
-    """Convolutions and products with weights, bar the classifier: it is cheap, and every score reads its input."""
-    data = data_values(model.graph)
-    classifier = last_linear(model.graph.outputs[0], data)
+    """Convolutions and products with weights, bar the classifier: it is cheap, and every score reads its input.
+
+    Any other network keeps its last layers, and all that picks among their results, in float32.
+    """
+    first = model.graph.outputs[0]
+    is_classifier = first.name == LOGITS and len(first.shape or ()) == 2
+    data = data_values(model.graph) if is_classifier else dense_values(model.graph)
+    spared = [last_linear(first, data)] if is_classifier else last_layers(model.graph)
     chosen = []
     integers: set[ir.Value] = set()
     for node in model.graph:
         sources = data_operands(node, data)
-        if (
-            not sources
-            or node is classifier
-            or any(name in keep_float for name in quantised_tensors(node, target, data))
-        ):
+        if not sources or node in spared or any(name in keep_float for name in quantised_tensors(node, target, data)):
             continue
         arity = 2 if node.op_type == "Add" else len(sources)
         follows = node.op_type in _FOLLOWERS and integers.issuperset(sources) and len(sources) == arity

@@ -10,11 +10,12 @@ import onnx_ir as ir
 from edgeood.arrays import Array, spread
 from edgeood.errors import EdgeoodError
 from edgeood.graph.builder import name_of
-from edgeood.graph.flow import data_values
+from edgeood.graph.flow import data_values, operands
 from edgeood.graph.network import Network
 from edgeood.graph.probe import Probe, shapes
+from edgeood.graph.selection import last_layers
 from edgeood.precision import ranges
-from edgeood.precision.comparison import Comparison
+from edgeood.precision.comparison import Comparison, NoiseComparison
 from edgeood.precision.conversion import Plan, convert
 from edgeood.precision.equalising import channel_scales, equalise
 from edgeood.precision.harm import rounding_harm
@@ -38,9 +39,9 @@ def plan_precision(
 ) -> tuple[Plan, ir.Model]:
     """The first plan that is good, or else the best that is acceptable, and what `convert` makes of it."""
     fitted, judged = split(samples)
-    comparison = Comparison()
+    comparison = Comparison() if network.has_classes else NoiseComparison(network)
     plans = (
-        [_float16_plan(network.model, fitted)]
+        [_float16_plan(network.model, fitted, has_classes=network.has_classes)]
         if precision == "fp16"
         else _int8_plans(network.model, target, taps, fitted, judged, comparison)
     )
@@ -61,7 +62,7 @@ def plan_precision(
             f"{precision} wrecks this network, even with its worst layers spared: it {verdict}.\n"
             f"Use --precision {'fp16' if precision == 'int8' else 'fp32'}."
         )
-    return replace(plan, agreement=verdict.agreement), converted
+    return replace(plan, agreement=verdict.agreement if network.has_classes else None), converted
 
 
 def split(samples: Array) -> tuple[Array, Array]:
@@ -86,7 +87,7 @@ def warn_if_no_faster(network: Network, quantised: ir.Model) -> None:
         )
 
 
-def _float16_plan(model: ir.Model, samples: Array) -> Plan:
+def _float16_plan(model: ir.Model, samples: Array, *, has_classes: bool) -> Plan:
     """The CPU runs most float16 layers in float32, so overflow has to be foreseen from the ranges."""
     (tensors,) = shapes(model, [samples[:1]])
     largest = ranges.largest_magnitudes(model, [name for name, shape in tensors.items() if all(shape)], samples)
@@ -94,7 +95,18 @@ def _float16_plan(model: ir.Model, samples: Array) -> Plan:
     for name, tensor in weights.items():
         if tensor is not None and tensor.dtype == ir.DataType.FLOAT and tensor.size:
             largest[name] = float(np.abs(tensor.numpy()).max())
-    return Plan("fp16", keep_float=[name for name, size in largest.items() if size > FLOAT16_LIMIT])
+    # Suppression has no float16 form, and float16 cannot tell neighbouring pixels apart in a large box's corners.
+    picked = [] if has_classes else _after_last_layers(model.graph)
+    return Plan("fp16", keep_float=[*(name for name, size in largest.items() if size > FLOAT16_LIMIT), *picked])
+
+
+def _after_last_layers(graph: ir.Graph) -> list[str]:
+    ends = {node.outputs[0] for node in last_layers(graph)}
+    later: dict[ir.Value, None] = {}
+    for node in graph:
+        if any(value in ends or value in later for value in operands(node)):
+            later |= dict.fromkeys(node.outputs)
+    return [value.name for value in later if value.name]
 
 
 def _int8_plans(
