@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -43,6 +43,23 @@ def cache_folder(*identity: object) -> Iterator[Path]:
         if is_new:
             _evict(root)
         yield folder
+
+
+def kept(make: Callable[[], bytes], *identity: object) -> bytes:
+    """What `make` gave for this identity, in this run or an earlier one."""
+    with cache_folder(*identity) as folder:
+        # A file is named after its own digest, so a damaged or half-written one is passed over.
+        for path in folder.glob("*.kept"):
+            if hashlib.sha256(content := path.read_bytes()).hexdigest() == path.stem:
+                return content
+        content = make()
+        path = folder / f"{hashlib.sha256(content).hexdigest()}.kept"
+        try:
+            path.write_bytes(content)
+        except OSError as error:  # a full cache need not stop the work
+            path.unlink(missing_ok=True)
+            log.warning("A result will not be kept for later runs (%s).", error)
+        return content
 
 
 def _writable_root() -> Path | None:

@@ -261,7 +261,7 @@ def test_a_librarys_model_is_converted_once_for_its_weights(tmp_path, caplog, mo
 
     module = timm.create_model("test_resnet", num_classes=3)
     assert [converts(module), converts(module)] == [True, False]
-    (kept,) = (tmp_path / "cache").rglob("*.onnx")
+    kept = max((tmp_path / "cache").rglob("*.kept"), key=lambda path: path.stat().st_size)
     kept.write_bytes(kept.read_bytes()[:-9])
     assert converts(module)
     assert converts(timm.create_model("test_resnet", num_classes=3))

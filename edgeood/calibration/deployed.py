@@ -1,6 +1,5 @@
 """The network as it will be deployed: opened, with its taps found, and in its final precision."""
 
-import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -10,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from edgeood.arrays import Array
-from edgeood.cache import cache_folder
+from edgeood.cache import kept
 from edgeood.calibration.extraction import Extractor, tapped
 from edgeood.calibration.layout import pixel_layout
 from edgeood.data.datasets import BATCH_SIZE, Dataset
@@ -85,18 +84,13 @@ def _converted(source: Source, anatomy: Anatomy, data: Dataset, recipe: Recipe, 
         )
     identity = (io.digest(source.network.model), data.identity()) if cache else (None,)
     taps = [tap.tensor for tap in (*anatomy.taps, anatomy.embedding)]
-    with cache_folder(*identity, source.input, recipe.precision, recipe.target, taps) as folder:
-        # A saved plan is named after its own digest, so a damaged one is passed over.
-        texts = [text for path in folder.glob("*.json") if _digest(text := path.read_bytes()) == path.stem]
-        if not texts:
-            samples = data.sample(source.input, SAMPLES)
-            plan, model = plan_precision(source.network, recipe.precision, recipe.target, taps, samples)
-            text = json.dumps(asdict(plan)).encode()
-            (folder / f"{_digest(text)}.json").write_bytes(text)
-            return plan, model
-    plan = Plan(**json.loads(texts[0]))
-    return plan, convert(source.network.model, plan)
+    searched: list[ir.Model] = []
 
+    def search() -> bytes:
+        samples = data.sample(source.input, SAMPLES)
+        plan, model = plan_precision(source.network, recipe.precision, recipe.target, taps, samples)
+        searched.append(model)
+        return json.dumps(asdict(plan)).encode()
 
-def _digest(text: bytes) -> str:
-    return hashlib.sha256(text).hexdigest()
+    plan = Plan(**json.loads(kept(search, *identity, source.input, recipe.precision, recipe.target, taps)))
+    return plan, searched[0] if searched else convert(source.network.model, plan)

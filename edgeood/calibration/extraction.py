@@ -76,6 +76,11 @@ class Extractor:
                 _warn_of_unusable(extracted.records, data)
             yield extracted
 
+    def identity(self, data: Dataset) -> tuple[object, ...] | None:
+        """Of the network and its inputs, if results on them may be kept."""
+        found = self._identity and data.identity()
+        return (self._identity, self._spec, found) if found else None
+
     def unload(self) -> None:
         """Free the network's memory."""
         self._network = None

@@ -1,12 +1,15 @@
 """Making a calibration from images."""
 
+import io
 from typing import Any
 
 import numpy as np
 
 from edgeood.arrays import spread
+from edgeood.cache import kept
 from edgeood.calibration.artifact import Calibration
 from edgeood.calibration.deployed import DeployedNetwork, signature
+from edgeood.calibration.extraction import Extractor
 from edgeood.calibration.heatmap_fit import HEATMAP_IMAGES, fit_heatmap
 from edgeood.calibration.samples import Sample, Samples, Site, kept_features, room_for
 from edgeood.calibration.selection import Selection, scenes_at_hand, select
@@ -45,7 +48,7 @@ def fit_calibration(
         log.info("Fitting %s. Labels: %s", recipe.method, kind)
         fit = selection.fit(score, rows)
         samples = _keep_samples(selection, score, fit)
-        heatmap = _fit_heatmap(selection)
+        heatmap = _fit_heatmap(selection, extractor)
     description = Description(
         model=source.name,
         method=recipe.method,
@@ -90,15 +93,29 @@ def fit_calibration(
     return settle(calibration, score), extractor.runtime, selection.set_aside
 
 
-def _fit_heatmap(selection: Selection) -> Statistics:
+def _fit_heatmap(selection: Selection, extractor: Extractor) -> Statistics:
     """Always, so that `explain` has a map for any bundle."""
     network, data, rows = selection.network, selection.data, selection.rows.indices
     rows = rows[scenes_at_hand(data, rows, selection.scenes)]
-    inputs = data.recall(network.source.input, rows[spread(len(rows), HEATMAP_IMAGES)])
-    try:
-        return fit_heatmap(Heatmap(network.anatomy), network.model, inputs)
-    except NotApplicableError:
-        return {}
+    rows = rows[spread(len(rows), HEATMAP_IMAGES)]
+
+    def fit() -> Statistics:
+        try:
+            return fit_heatmap(Heatmap(network.anatomy), network.model, data.recall(network.source.input, rows))
+        except NotApplicableError:
+            return {}
+
+    if (identity := extractor.identity(data)) is None:
+        return fit()
+    anatomy = network.anatomy
+    content = kept(lambda: _as_bytes(fit()), "heatmap", *identity, anatomy.hidden, anatomy.pixels, rows.tolist())
+    with np.load(io.BytesIO(content), allow_pickle=False) as archive:
+        return dict(archive)
+
+
+def _as_bytes(statistics: dict[str, Any]) -> bytes:
+    np.savez(file := io.BytesIO(), **statistics)
+    return file.getvalue()
 
 
 def _keep_samples(selection: Selection, score: Score, fit: Fit) -> Samples:

@@ -17,6 +17,7 @@ from edgeood.graph.probe import Probe
 from edgeood.scores.base import Statistics
 from edgeood.scores.fitting import TINY
 from edgeood.scores.heatmap import Heatmap, Layer, around, cues_of
+from edgeood.threads import one_blas_thread
 
 HEATMAP_IMAGES = 128  # no more are read
 
@@ -29,6 +30,7 @@ _NEWTON_STEPS = 3  # more change little
 _LEAST_PEAK = 0.1  # in log odds; for images so flat that no cell stands out
 
 
+@one_blas_thread()
 def fit_heatmap(heatmap: Heatmap, model: ir.Model, inputs: Iterable[Array]) -> Statistics:
     """`inputs` should be of different scenes, or those that set the scale are not really held out."""
     images = list(islice(inputs, HEATMAP_IMAGES))

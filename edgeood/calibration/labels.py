@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import optimize
 
 from edgeood.arrays import Array
 from edgeood.data.classes import Classes
@@ -120,6 +119,8 @@ def _require_better_than_chance(labels: Array, predicted: Array, classes: int) -
 
 def _require_classes_in_order(labels: Array, predicted: Array, names: Sequence[str]) -> None:
     """Refuse if swapping some classes' names would agree clearly better. A model that is merely weak does not."""
+    from scipy import optimize  # an update has no use for it, and it takes a while to import
+
     judged = np.flatnonzero(np.bincount(labels) >= _FEWEST_TO_JUDGE)
     is_among = np.isin(labels, judged) & np.isin(predicted, judged)
     confusion = np.zeros((len(judged),) * 2)

@@ -8,6 +8,8 @@ runs of frames that show much the same count as one first.
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from scipy.cluster import hierarchy
+from scipy.spatial import distance
 
 from edgeood.arrays import Array
 from edgeood.calibration.runs import find_runs
@@ -21,7 +23,7 @@ from edgeood.scores.rows import Rows
 
 _DIMENSIONS = 64  # of the sketch that stands for an image
 _ISOLATION = 0.7  # a scene's longest inner link, as a share of the way to the nearest other image
-_MOST_AT_ONCE = 4096  # images compared with each other; the time grows with the square
+_MOST_AT_ONCE = 4096  # images compared with each other; time and memory grow with the square
 # Fewer groups than this are kinds of image, like the products on a line, and fresh images will be of the same kinds.
 FEWEST_SCENES = 19
 _WHOLE_CLASS = 0.75  # a group with this share of a class's images is that class
@@ -106,9 +108,8 @@ def _parts(sketches: Array, labels: Array) -> Iterator[Array]:
 
 def _isolated_groups(sketches: Array, labels: Array, class_sizes: Array) -> Iterator[Array]:
     """The largest clusters of the single-linkage tree that are isolated, and are no class."""
-    from sklearn.cluster import linkage_tree  # it needs memory only in proportion to the images
-
-    children, _, count, _, lengths = linkage_tree(sketches, linkage="single", return_distance=True)
+    tree, count = hierarchy.linkage(distance.pdist(sketches), "single"), len(sketches)
+    children, lengths = tree[:, :2].astype(np.intp), tree[:, 2]
 
     def leaves(node: int) -> Array:
         found, pending = [], [node]

@@ -28,8 +28,10 @@ from edgeood.scores.parts import Part
 from edgeood.scores.rows import StoredGraph
 from edgeood.scores.stored import StoredScore
 from edgeood.scores.whole import ADDED, SITE_OFFSETS, SITE_SCALES, SITE_SHIFTS, USUAL_PARTS, USUAL_SHARES, parts_of
+from edgeood.threads import one_blas_thread
 
 
+@one_blas_thread()
 def settle(
     calibration: Calibration, score: Score, *, rate: float | None = None, threshold: float | None = None
 ) -> Calibration:

@@ -14,6 +14,7 @@ from edgeood.scores.composite import Composite
 from edgeood.scores.gross_faults import DIRECTIONS, usual_limits
 from edgeood.scores.parts import UNLIKE_CLASS
 from edgeood.scores.rows import Rows
+from edgeood.threads import one_blas_thread
 
 # How many times as far from the median as the trusted images' 99th percentile. Nearer in, an image may be merely hard,
 # and setting it aside would add to the false alarms.
@@ -25,6 +26,7 @@ _MOST_FITTED = 2048
 _CLASSIFIERS_SAY = 2.0  # at most, in a measure's own tails; being misclassified does not make an image a stranger
 
 
+@one_blas_thread()
 def find_strangers(anatomy: Anatomy, rows: Rows, scenes: Array, labels: Array | None) -> Array:
     """Whether each row is one. The default method judges, whichever is being calibrated. `labels` are true ones."""
     score = default_for(anatomy)(anatomy)

@@ -4,7 +4,7 @@ import hashlib
 import re
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import onnx
@@ -15,6 +15,7 @@ from edgeood.graph.zip_maps import has_maps, put_maps_back, set_maps_aside
 from edgeood.scratch import scratch_folder
 
 SINGLE_FILE_LIMIT = 2_000_000_000  # of weights; protobuf stops at 2 GiB, and the nodes need some room
+_SMALL = 50_000_000  # bytes, of which a further copy does not matter
 
 
 def load(path: Path) -> ir.Model:
@@ -72,6 +73,15 @@ def on_disk(model: ir.Model, *, with_maps: bool = False) -> Iterator[Path]:
         path = folder / "model.onnx"
         save(model, path, with_maps=with_maps)
         yield path
+
+
+@contextmanager
+def loadable(model: ir.Model) -> Iterator[Path | bytes]:
+    """For ONNX Runtime: a small model's bytes, which spare it the disk, or else a file."""
+    with (
+        nullcontext(ir.to_proto(model).SerializeToString()) if weight_bytes(model) < _SMALL else on_disk(model) as found
+    ):
+        yield found
 
 
 def bytes_of(tensor: ir.TensorProtocol) -> bytes:

@@ -37,8 +37,9 @@ class Probe:
         if not optimise:
             options.graph_optimization_level = onnxruntime().GraphOptimizationLevel.ORT_DISABLE_ALL
             options.add_session_config_entry("session.disable_prepacking", "1")
-        with io.on_disk(model) as path, _running():
-            self._session = onnxruntime().InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        with io.loadable(model) as source, _running():
+            self._session = onnxruntime().InferenceSession(source, options, providers=["CPUExecutionProvider"])
+        self._session._model_bytes = None  # a second copy of the weights, kept only for a fallback
         self._inputs = [name_of(value) for value in model.graph.inputs]
         self._outputs = [name_of(value) for value in model.graph.outputs]
         self._ragged = ragged_outputs(model.metadata_props) if is_one_at_a_time(model.metadata_props) else None

@@ -11,11 +11,13 @@ from edgeood.scores.base import Statistics
 from edgeood.scores.features import Feature, ScoreBuilder
 from edgeood.scores.fitting import TINY, mean_and_spread, raw, second_moment
 from edgeood.scores.rows import Rows
+from edgeood.threads import one_blas_thread
 
 MOST_DIMENSIONS = 128  # at batch 1 a product is bound by the memory that its matrix takes
 _MOST_IMAGES = 8192  # plenty for so few dimensions
 
 
+@one_blas_thread()
 def fit_whitening(
     rows: Rows, features: Sequence[Feature], name: str, shrinkage: float, least_spread: float = 0.0
 ) -> Statistics:

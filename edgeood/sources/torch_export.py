@@ -17,12 +17,13 @@ import onnx_ir as ir
 import torch
 
 from edgeood.arrays import Shape
+from edgeood.cache import kept
 from edgeood.errors import EdgeoodError, explained
 from edgeood.graph.builder import OPSET
+from edgeood.graph.io import SINGLE_FILE_LIMIT
 from edgeood.graph.network import TOLERANCE
 from edgeood.graph.probe import GraphRunError, Probe, probe_inputs, relative_difference
 from edgeood.progress import log
-from edgeood.sources.kept_graphs import kept_graph
 from edgeood.sources.programs import traced_input
 
 _EXPORTER_OPSET = 18  # the lowest that torch's exporter writes
@@ -60,7 +61,11 @@ def export_module(module: torch.nn.Module, shape: Shape, origin: object = None) 
             with _quiet():
                 return (_trace if is_listed else _convert)(_Flattened(ready).eval(), example, list(outputs))
 
-        model = convert() if origin is None else kept_graph(convert, origin, shape, _identity(ready))
+        if origin is None or sum(each.nbytes for each in ready.state_dict().values()) > SINGLE_FILE_LIMIT:
+            model = convert()
+        else:
+            content = kept(lambda: ir.to_proto(convert()).SerializeToString(), "graph", origin, shape, _identity(ready))
+            model = ir.from_proto(onnx.load_from_string(content))
     return _checked(model, example, {} if is_listed else outputs)
 
 
