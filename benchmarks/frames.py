@@ -17,8 +17,9 @@ from video import write
 
 import edgeood
 from edgeood.bundle.bundle import Bundle
-from edgeood.data.datasets import BATCH_SIZE, cores
+from edgeood.data.datasets import BATCH_SIZE
 from edgeood.data.folders import find_images
+from edgeood.data.sharing import cores
 from edgeood.graph.frames import take_frames
 from edgeood.graph.probe import probe_inputs
 from edgeood.runtime.backends import Cpu
@@ -83,7 +84,7 @@ def throughput(name, bundle, paths, seconds):
 
     def decode_video(path):
         with av.open(str(path)) as file:
-            file.streams.video[0].thread_type = "AUTO"
+            file.streams.video[0].codec_context.thread_type = "AUTO"
             return sum(each.to_ndarray(format="rgb24").size > 0 for each in file.decode(video=0))
 
     def bound(decode, given):

@@ -33,9 +33,10 @@ from PIL import Image
 import edgeood
 from edgeood.bundle.bundle import Bundle
 from edgeood.calibration.extraction import Extractor
-from edgeood.data.datasets import BATCH_SIZE, cores
+from edgeood.data.datasets import BATCH_SIZE
 from edgeood.data.folders import find_images
 from edgeood.data.opening import open_data
+from edgeood.data.sharing import cores
 from edgeood.graph import io
 from edgeood.graph.probe import probe_inputs
 from edgeood.runtime.backends import Cpu, RuntimeChoice

@@ -9,7 +9,7 @@ from networks import pictures
 from PIL import Image
 from videos import enlarged, write_video
 
-from edgeood.data import allowance, datasets, footage
+from edgeood.data import allowance, datasets, footage, sharing
 from edgeood.data.datasets import Images
 from edgeood.data.preprocessing import InputSpec, Preprocessing
 
@@ -68,3 +68,17 @@ def test_a_frames_planes_make_the_colours_that_ffmpeg_gives_in_one_piece(tmp_pat
     with av.open(str(path)) as file:
         expected = next(file.decode(video=0)).to_ndarray(format="rgb24", interpolation=0x42002, threads=1)
     np.testing.assert_array_equal(next(footage.in_batches(str(path), 1))[0].picture, expected)
+
+
+def test_a_shared_job_keeps_its_order_and_its_errors_and_needs_no_free_thread(monkeypatch):
+    monkeypatch.setattr(sharing, "cores", lambda: 4)
+    assert sharing.shared_map(lambda each: -each, range(100)) == list(range(0, -100, -1))
+    with pytest.raises(ZeroDivisionError):
+        sharing.shared_map(lambda each: 1 / each, [3, 2, 1, 0])
+    release = threading.Event()
+    for _ in range(3):
+        sharing._pool().submit(release.wait)
+    try:
+        assert sharing.shared_map(str, [1, 2, 3]) == ["1", "2", "3"]
+    finally:
+        release.set()

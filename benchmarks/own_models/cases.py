@@ -13,8 +13,8 @@ import numpy as np
 
 from edgeood.calibration.deployed import open_network
 from edgeood.calibration.selection import select
-from edgeood.data.datasets import cores
 from edgeood.data.opening import open_data
+from edgeood.data.sharing import cores
 from edgeood.recipe import Recipe
 from edgeood.request import Request
 from edgeood.scores import METHODS

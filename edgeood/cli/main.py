@@ -1,5 +1,6 @@
 """The `edgeood` command."""
 
+import gc
 import signal
 from typing import Any
 
@@ -189,4 +190,5 @@ cli.add_command(serving.deepstream)
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a stopped job tidies up as Ctrl-C does
+    gc.set_threshold(20_000)  # at the usual 700, collecting among torch's and ONNX's objects takes a tenth of an export
     cli()

@@ -20,6 +20,7 @@ from edgeood.data.cutting import Cutter
 from edgeood.data.images import highest_value, is_frame, read_pixels
 from edgeood.data.preprocessing import InputSpec
 from edgeood.data.rasters import interleaved
+from edgeood.data.sharing import cores
 from edgeood.data.video import Frame
 from edgeood.errors import EdgeoodError, ForeignImageError, UnreadableImageError
 
@@ -329,10 +330,6 @@ class Stream(Dataset):
         if not self._is_repeatable:
             self._parts = chain(taken, rest)
         return found
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _random_below(row: int) -> int:

@@ -8,8 +8,9 @@ from itertools import groupby, islice, takewhile
 
 import numpy as np
 
-from edgeood.data.datasets import BATCH_SIZE, Images, cores
+from edgeood.data.datasets import BATCH_SIZE, Images
 from edgeood.data.folders import has_video_suffix
+from edgeood.data.sharing import cores
 from edgeood.data.video import Frame, decode, with_picture
 from edgeood.progress import bar
 

@@ -15,6 +15,7 @@ from edgeood.arrays import Array
 from edgeood.data.allowance import Allowance
 from edgeood.data.depth import WrongDepthError, is_deep_colour, read_deep_colour, to_8_bits, with_orientation
 from edgeood.data.preprocessing import Preprocessing
+from edgeood.data.rasters import Planes, as_image
 from edgeood.errors import ForeignImageError, UnreadableImageError, raise_if_exhausted
 
 MAX_PIXELS = 120_000_000  # more than any camera's frame, and about 1 GB to decode and convert
@@ -24,9 +25,15 @@ Picture = Path | bytes | Image.Image | Array
 
 
 def read_pixels(
-    picture: Picture, preprocessing: Preprocessing, *, ready_frames: bool = False, allowance: Allowance | None = None
+    picture: Picture | Planes,
+    preprocessing: Preprocessing,
+    *,
+    ready_frames: bool = False,
+    allowance: Allowance | None = None,
 ) -> Array:
     """uint8 [height, width, channels] at the network's size. With `ready_frames`, such an array is taken as it is."""
+    if isinstance(picture, Planes):
+        return preprocessing.pixels(picture if preprocessing.depth == 3 else as_image(picture).convert("L"))
     if (ready_frames or not preprocessing.crops) and is_frame(picture, preprocessing):
         return np.reshape(np.asarray(picture), (*preprocessing.size, -1))
     if isinstance(picture, np.ndarray) and _needs_no_decoding(picture, preprocessing):

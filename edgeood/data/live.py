@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import av
-from PIL import Image
 
 from edgeood.data.decoding import ANY_METADATA, video_stream
 from edgeood.data.images import MAX_PIXELS
+from edgeood.data.rasters import Planes
 from edgeood.data.video import Frame, upright
 from edgeood.errors import EdgeoodError, require_choice
 from edgeood.options import user_path
@@ -104,7 +104,7 @@ class _Connection:
         self._thread = threading.Thread(target=self._run, name="edgeood camera", daemon=True)
         self._thread.start()
 
-    def wait_for(self, number: int) -> tuple[int, float, Image.Image] | str:
+    def wait_for(self, number: int) -> tuple[int, float, Planes] | str:
         """The newest frame's number, arrival and picture, once it is at least that one. Or why none will come."""
         with self._changed:
             while self.count <= number:

@@ -7,6 +7,7 @@ from pathlib import Path
 import av
 import numpy as np
 
+from edgeood.data.rasters import as_image
 from edgeood.data.video import Frame
 from edgeood.errors import EdgeoodError
 
@@ -22,11 +23,12 @@ def write_recording(path: Path, frames: Iterable[Frame]) -> None:
         codec.options = {"level": "3", "g": "1"}  # checksums, and every frame a key frame
         for frame in frames:
             assert frame.picture is not None
+            picture = as_image(frame.picture)
             if stamp < 0:
-                codec.width, codec.height = frame.picture.size
-            elif frame.picture.size != (codec.width, codec.height):
+                codec.width, codec.height = picture.size
+            elif picture.size != (codec.width, codec.height):
                 raise EdgeoodError("The size of the frames changed, which ends a recording. Record the rest apart.")
-            raw = av.VideoFrame.from_ndarray(np.asarray(frame.picture), "rgb24")
+            raw = av.VideoFrame.from_ndarray(np.asarray(picture), "rgb24")
             stamp = max(round((frame.time or 0) / _TICK), stamp + 1)
             raw.pts, raw.time_base = stamp, _TICK
             file.mux(stream.encode(raw))

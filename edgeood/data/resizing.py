@@ -1,5 +1,7 @@
 """Resizing a picture, and keeping a part of it. graph/frames.py does the same sums in a graph."""
 
+from math import ceil
+
 import numpy as np
 from PIL import Image
 
@@ -7,13 +9,17 @@ from edgeood.arrays import Array
 from edgeood.data.bands import Band, Bands
 from edgeood.data.filters import Axis
 from edgeood.data.products import turned_product
-from edgeood.data.rasters import Raster, as_image, depth_of, part_of
+from edgeood.data.rasters import Planes, Raster, as_image, depth_of, part_of
+from edgeood.data.sharing import shared_map
 
-_STRIP_BYTES = 4_000_000  # so that a huge picture is never copied whole
+_STRIP_BYTES = 2_000_000  # at most, so that a huge picture is never copied whole
+_WORTH_SHARING = 400_000  # bytes; from there on the strips come in pairs, for two cores
 
 
 def by_bands(picture: Raster, bands: Bands) -> Array:
     """It reads and computes only what is kept."""
+    if isinstance(picture, Planes):
+        return np.stack([by_bands(each[..., None], bands)[..., 0] for each in picture.channels]).transpose(1, 2, 0)
     if isinstance(picture, np.ndarray) and picture.strides[2] < 0:  # frame[..., ::-1], which is slow to copy
         return by_bands(picture[..., ::-1], bands)[..., ::-1]
     down, across, is_down_first = bands
@@ -35,14 +41,18 @@ def by_pillow(picture: Raster, rows: Axis, columns: Axis, interpolation: str, *,
     return np.atleast_3d(np.asarray(image.resize((columns.kept, rows.kept), method, (x0, y0, x1, y1))))
 
 
-def _down_then_across(picture: Raster, down: Band, across: Band) -> Array:
-    depth, width, strips = depth_of(picture), across.length, []
-    step = max(_STRIP_BYTES // (int(np.ptp(down.lines[0]) + 1) * width * depth), 1)
-    for first in range(0, len(down.lines), step):
+def _down_then_across(picture: Image.Image | Array, down: Band, across: Band) -> Array:
+    depth, width = depth_of(picture), across.length
+    size = len(down.lines) * int(np.ptp(down.lines[0]) + 1) * width * depth
+    step = ceil(len(down.lines) / (2 * ceil(size / (2 * _STRIP_BYTES)) if size > _WORTH_SHARING else 1))
+
+    def resize_strip(first: int) -> Array:
         lines = down.lines[first : first + step] + down.span.start
         top, bottom = int(lines[0, 0]), int(lines[-1, -1]) + 1
         strip = part_of(picture, slice(top, bottom), across.span).reshape(bottom - top, -1)
         low = turned_product(down.weights[first : first + step], down.total, strip[lines - top])
         small = turned_product(across.weights, across.total, low.reshape(width, -1)[across.lines])
-        strips.append(small.reshape(depth, -1, small.shape[1]))
+        return small.reshape(depth, -1, small.shape[1])
+
+    strips = shared_map(resize_strip, range(0, len(down.lines), step))
     return np.concatenate(strips, axis=1)[:, : down.kept, : across.kept].transpose(1, 2, 0)

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
+from edgeood.data.rasters import Raster, as_image
 from edgeood.data.video import Frame
 from edgeood.errors import EdgeoodError
 from edgeood.options import StrPath, user_path
@@ -41,12 +41,13 @@ class Saver:
             return self._write(_short(name.stem), name.suffix, lambda path: shutil.copyfile(item, path))
         if isinstance(item, np.ndarray) and item.dtype != np.uint8:
             return self._write(_short(stem), ".npy", lambda path: np.save(path, item[None]))
+        picture: Raster | None
         if isinstance(item, Frame):
             stem, picture = f"{_short(stem)}-{item.number:06}", item.picture
         else:
-            stem, picture = _short(stem), Image.fromarray(item[..., 0] if item.shape[2:] == (1,) else item)
+            stem, picture = _short(stem), np.atleast_3d(item)
         assert picture is not None
-        return self._write(stem, ".png", lambda path: picture.save(path, compress_level=1))
+        return self._write(stem, ".png", lambda path: as_image(picture).save(path, compress_level=1))
 
     def _write(self, stem: str, suffix: str, write: Callable[[Path], object]) -> Path:
         # Hidden until it is whole, so that a reader of the folder never meets half an image.

@@ -7,9 +7,9 @@ from itertools import chain
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
-from PIL import Image
 
 from edgeood.arrays import Array
+from edgeood.data.rasters import Planes
 from edgeood.errors import EdgeoodError, UnreadableImageError, raise_if_exhausted
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class Frame:
     time: float | None  # seconds since the first frame
     stamp: int | None = None  # the container's own time, if a seek can find it
     error: str | None = None
-    picture: Image.Image | None = None  # if it is at hand
+    picture: Planes | None = None  # if it is at hand
 
     def __str__(self) -> str:
         return f"{self.path} frame {self.number}"
@@ -49,14 +49,14 @@ def require_every(every: int) -> None:
         raise EdgeoodError(f"--every cannot be {every!r}. Give a whole number: 1 takes every frame, 10 one in ten.")
 
 
-def upright(decoded: "VideoFrame") -> Image.Image:
+def upright(decoded: "VideoFrame") -> Planes:
     """In RGB by its own colour matrix and range, and turned and mirrored as a player would."""
     # As planes, swscale gives the same values in under half the time.
     green, blue, red = (
         np.frombuffer(cast(memoryview, each), np.uint8).reshape(-1, each.line_size)[: each.height, : each.width]
         for each in decoded.reformat(format="gbrp", interpolation=_EXACT, threads=1).planes
     )
-    return Image.merge("RGB", [Image.fromarray(_as_displayed(each, decoded)) for each in (red, green, blue)])
+    return Planes(tuple(_as_displayed(each, decoded) for each in (red, green, blue)))
 
 
 def _as_displayed(pixels: Array, decoded: "VideoFrame") -> Array:
@@ -81,7 +81,7 @@ class FrameReader:
         self._rest: Decoded | None = None
         self._last: Frame | None = None
 
-    def picture(self, wanted: Frame) -> Image.Image:
+    def picture(self, wanted: Frame) -> Planes:
         if wanted.error is not None:
             raise UnreadableImageError(wanted.error)
         if wanted.picture is not None:
