@@ -1,4 +1,4 @@
-"""Every speed target on the CPU, as ratios taken side by side. --only runs some of the parts.
+"""Speed on the CPU, as ratios taken side by side. --only runs some of the parts.
 
 --data and --in are a few ImageNet classes in WordNet-id folders, and --thin-data covers all 1000.
 The parts `peer` and `calibration` need the libraries that agreement.py names.

@@ -1,4 +1,4 @@
-"""Fuse out-of-distribution detection into a classifier's ONNX graph."""
+"""Fuse out-of-distribution detection into an image model's ONNX graph."""
 
 import os
 from importlib import import_module

@@ -61,7 +61,7 @@ def test_boxes_may_be_tensors(loaded):
 
 def test_boxes_go_in_one_batch(loaded, monkeypatch):
     sizes, run = [], Detector._run
-    monkeypatch.setattr(Detector, "_run", lambda self, batch: sizes.append(len(batch)) or run(self, batch))
+    monkeypatch.setattr(Detector, "_run", lambda self, batch, spec: sizes.append(len(batch)) or run(self, batch, spec))
     loaded(FRAME, boxes=BOXES * 10)
     assert sizes == [30]
     assert list(loaded(FRAME, boxes=[*BOXES * 50, [0] * 4]).errors) == [150]

@@ -110,7 +110,7 @@ def test_a_folder_that_is_no_class_is_not_learned_as_normal(cnn, write_folder, t
         np.concatenate([frames, networks.strangers(60)]), [NAMES[each] for each in labels] + [folder] * 60
     )
     result = edgeood.export(cnn, root, tmp_path, classes=classes, **HALF)
-    assert (result.images, result.set_aside_images, result.labels.startswith("true")) == (100, 60, bool(classes))
+    assert (result.images, result.set_aside_images, result.labels.startswith("true")) == (100, 60, True)
     assert repr(folder) in caplog.text
     assert edgeood.load(tmp_path)(networks.strangers(50, seed=1)).is_ood.all()
     assert edgeood.export(cnn, root, tmp_path, classes=classes, keep_strangers=True, **HALF).images == 160

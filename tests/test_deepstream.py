@@ -93,7 +93,9 @@ def tensor_meta(**outputs):
     """One image's outputs, typed as in an engine."""
     arrays = {name: np.array(data, np.int32 if name == "is_ood" else np.float32) for name, data in outputs.items()}
     layers = [
-        SimpleNamespace(layerName=name, buffer=array, inferDims=SimpleNamespace(numElements=array.size))
+        SimpleNamespace(
+            layerName=name, buffer=array, inferDims=SimpleNamespace(numElements=array.size, numDims=array.ndim)
+        )
         for name, array in arrays.items()
     ]
     tensors = SimpleNamespace(num_output_layers=len(layers), layers=layers)

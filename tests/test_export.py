@@ -135,8 +135,8 @@ def test_a_model_of_the_users_is_never_replaced(cnn, tmp_path):
 def test_the_self_check_catches_a_broken_graph(cnn, tmp_path, monkeypatch, output, damage, message):
     fuse = exporting.fuse
 
-    def broken(*arguments):
-        op = Builder(fuse(*arguments))
+    def broken(*arguments, **options):
+        op = Builder(fuse(*arguments, **options))
         good = op.tensors[output]
         op.model.graph.outputs.remove(good)
         good.name = "good"

@@ -49,7 +49,7 @@ def with_a_fragile_layer(g):
 
 
 def planned(model, target="cpu"):
-    return search.plan_precision(SimpleNamespace(model=model), "int8", target, [], inputs(40))
+    return search.plan_precision(SimpleNamespace(model=model, has_classes=True), "int8", target, [], inputs(40))
 
 
 def divergence(exact, moved):

@@ -23,7 +23,8 @@ from edgeood.scores.rows import Rows
 
 _DIMENSIONS = 64  # of the sketch that stands for an image
 _ISOLATION = 0.7  # a scene's longest inner link, as a share of the way to the nearest other image
-_MOST_AT_ONCE = 4096  # images compared with each other; time and memory grow with the square
+_MOST_AT_ONCE = 4096  # images compared with each other; the time grows with the square
+_MOST_IN_A_TABLE = 1024  # images whose distances from each other are all held at once
 # Fewer groups than this are kinds of image, like the products on a line, and fresh images will be of the same kinds.
 FEWEST_SCENES = 19
 _WHOLE_CLASS = 0.75  # a group with this share of a class's images is that class
@@ -108,8 +109,7 @@ def _parts(sketches: Array, labels: Array) -> Iterator[Array]:
 
 def _isolated_groups(sketches: Array, labels: Array, class_sizes: Array) -> Iterator[Array]:
     """The largest clusters of the single-linkage tree that are isolated, and are no class."""
-    tree, count = hierarchy.linkage(distance.pdist(sketches), "single"), len(sketches)
-    children, lengths = tree[:, :2].astype(np.intp), tree[:, 2]
+    (children, lengths), count = _single_linkage(sketches), len(sketches)
 
     def leaves(node: int) -> Array:
         found, pending = [], [node]
@@ -132,3 +132,14 @@ def _isolated_groups(sketches: Array, labels: Array, class_sizes: Array) -> Iter
                 yield group
                 continue
         pending += [(child, lengths[node - count]) for child in children[node - count]]
+
+
+def _single_linkage(sketches: Array) -> tuple[Array, Array]:
+    """Each merge's two children, and its length."""
+    if len(sketches) <= _MOST_IN_A_TABLE:
+        tree = hierarchy.linkage(distance.pdist(sketches), "single")
+        return tree[:, :2].astype(np.intp), tree[:, 2]
+    from sklearn.cluster import linkage_tree  # it needs no such table, but takes a second to import
+
+    children, _, _, _, lengths = linkage_tree(sketches, linkage="single", return_distance=True)
+    return children, lengths

@@ -29,7 +29,7 @@ _DATA_HELP = "The images that the model is meant for: a folder, a video, a .npy 
 )
 @click.version_option(edgeood.__version__, prog_name="edgeood")
 def cli() -> None:
-    """Fuse out-of-distribution detection into a classifier's ONNX graph or TensorRT engine.
+    """Make an image model say "unknown": fuse out-of-distribution detection into its ONNX graph or TensorRT engine.
 
     MODEL is timm:NAME, torchvision:NAME, hf:NAME, a .onnx or .pt2 file, or package.module:function.
     """

@@ -19,7 +19,6 @@ from edgeood.options import user_path
 SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "http", "https", "tcp", "udp", "rtp")
 _NETWORK = {
     "protocol_whitelist": ",".join([*SCHEMES, "tls", "srtp", "crypto", "httpproxy"]),  # a playlist gets no local file
-    "rtsp_flags": "prefer_tcp",  # lost UDP packets smear the picture, which would be flagged
     # Microseconds, and frames. By default FFmpeg studies a stream for five seconds before it gives the first frame.
     "analyzeduration": "500000",
     "fpsprobesize": "0",
@@ -42,6 +41,8 @@ class LiveSource:
 
     def open(self, timeout: float) -> av.container.InputContainer:
         form, options = ("v4l2", {}) if self.is_device else (None, dict(_NETWORK))
+        if self.address.startswith("rtsp"):
+            options["rtsp_flags"] = "prefer_tcp"  # lost UDP packets smear the picture, which would be flagged
         opened: av.container.InputContainer = av.open(
             self.address, "r", form, container_options=options, timeout=timeout, **ANY_METADATA
         )

@@ -43,7 +43,7 @@ class _Configured:
     kind: str | None = None
 
 
-def open_torch(model: Any, options: ModelOptions, *, cache: bool) -> Opened:
+def open_torch(model: Any, options: ModelOptions, *, cache: bool = False) -> Opened:
     scheme, _, name = model.partition(":") if isinstance(model, str) else ("", "", "")
     is_program = isinstance(model, str) and model.lower().endswith(".pt2")
     if options.weights is not None and (is_program or scheme in ("", "hf")):
