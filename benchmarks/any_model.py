@@ -32,11 +32,11 @@ def camera(view, things, count, seed, turn=0.0):
     random, wide = np.random.default_rng(seed), opened(view, (WIDTH * 5 // 4, HEIGHT + 4))
     frames = []
     for _ in range(count):
-        left, top = random.integers(0, 3, 2) + np.array([round(turn * WIDTH), 0])
+        left, top = (random.integers(0, 3, 2) + np.array([round(turn * WIDTH), 0])).tolist()
         frame = wide.crop((left, top, left + WIDTH, top + HEIGHT))
         for thing in random.choice(things, random.integers(4)):
             size = tuple(random.integers(HEIGHT // 6, HEIGHT // 3, 2).tolist())
-            frame.paste(opened(thing, size), (random.integers(WIDTH - size[0]), random.integers(HEIGHT - size[1])))
+            frame.paste(opened(thing, size), tuple(random.integers([WIDTH - size[0], HEIGHT - size[1]]).tolist()))
         frames.append(exposed(np.asarray(frame, np.float32) * random.uniform(0.8, 1.2), random))
     return np.array(frames)
 

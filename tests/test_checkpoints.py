@@ -47,7 +47,7 @@ def load(tmp_path, monkeypatch):
 
     def run(content, model="timm:test_resnet", **options):
         torch.save(content, tmp_path / "best.pt")
-        monkeypatch.setattr(torch_models, "export_module", lambda module, _: module.eval())
+        monkeypatch.setattr(torch_models, "export_module", lambda module, _, origin: module.eval())
         opened = torch_models.open_torch(model, ModelOptions(weights=tmp_path / "best.pt", **options))
         return opened, opened.convert(None)
 

@@ -94,7 +94,9 @@ def tensor_meta(**outputs):
     arrays = {name: np.array(data, np.int32 if name == "is_ood" else np.float32) for name, data in outputs.items()}
     layers = [
         SimpleNamespace(
-            layerName=name, buffer=array, inferDims=SimpleNamespace(numElements=array.size, numDims=array.ndim)
+            layerName=name,
+            buffer=array,
+            inferDims=SimpleNamespace(numElements=array.size, numDims=array.ndim, d=array.shape),
         )
         for name, array in arrays.items()
     ]
@@ -157,3 +159,9 @@ def test_the_probe_prints_frames_and_objects_and_passes_over_other_metadata(prob
 
 def test_a_buffer_without_metadata_has_no_verdicts(probe):
     assert list(probe.verdicts(StandInBuffer())) == []
+
+
+def test_the_probe_reads_a_model_with_no_classes(probe):
+    verdict = {"ood_score": [2], "is_ood": [1]}
+    buffer = StandInBuffer(frame(tensor_meta(boxes=[1, 2], **verdict), tensor_meta(logits=np.eye(3), **verdict)))
+    assert [each for _, _, each in probe.verdicts(buffer)] == [probe.Verdict(-1, 2, True)] * 2

@@ -72,7 +72,7 @@ def read_outputs(tensors: Any) -> dict[str, list[float]] | None:
     """None for the tensors of another model in the pipeline, such as the object detector."""
     layers = [pyds.get_nvds_LayerInfo(tensors, index) for index in range(tensors.num_output_layers)]
     ours = {layer.layerName: layer for layer in layers if layer.layerName in TYPES}
-    if "logits" in ours and ours["logits"].inferDims.numDims > 1:  # a detector's or a segmenter's own
+    if "logits" in ours and not is_vector(ours["logits"].inferDims):  # a detector's or a segmenter's own
         del ours["logits"]
     if not {"ood_score", "is_ood"} <= ours.keys():
         return None
@@ -80,6 +80,10 @@ def read_outputs(tensors: Any) -> dict[str, list[float]] | None:
         name: list((TYPES[name] * layer.inferDims.numElements).from_address(pyds.get_ptr(layer.buffer)))
         for name, layer in ours.items()
     }
+
+
+def is_vector(dims: Any) -> bool:
+    return bool(dims.numElements == max(dims.d[: dims.numDims]))
 
 
 def class_index(logits: list[float], ood_score: float) -> int:
