@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from classless import RAW, SIDE, frames, planes
-from networks import run
+from networks import Graph, classifier, cnn_embedding, pictures, run
 from PIL import Image
 
 import edgeood
@@ -63,6 +63,28 @@ def test_faults_and_a_moved_camera_are_flagged_and_fresh_frames_are_not(exported
     for faulty in (covered, night, fog):
         assert detector(faulty).reason == ["poor image"] * 20
     assert detector(frames(20, seed=2, shift=6)).is_ood.all()
+
+
+def test_a_large_passing_object_does_not_hide_a_moved_camera(export, source):
+    def busy(count, **options):
+        shown, random = frames(count, **options), np.random.default_rng(options["seed"])
+        for each in shown:
+            y, x = random.integers(SIDE - 12, size=2)
+            each[y : y + 12, x : x + 12] = random.integers(0, 256, 3)
+        return shown
+
+    detector = edgeood.load(export(source, busy(150, seed=1), **RAW), "cpu")
+    assert detector(busy(200, seed=2)).is_ood.mean() < 0.12
+    assert detector(busy(30, seed=3, shift=2)).is_ood.mean() >= 0.9
+
+
+def test_inputs_that_are_no_pictures(export, save):
+    g = Graph(["N", 6, 40])
+    cnn_embedding(g, depth=6, rank=1)
+    signals = np.random.default_rng(0).standard_normal((300, 6, 40), np.float32)
+    detector = edgeood.load(export(save(g.model(embedding=["N", 24])), signals[:100]), "cpu")
+    assert detector(signals[100:]).is_ood.mean() < 0.12
+    assert detector(3 * signals[100:]).is_ood.all()
 
 
 def test_every_command_takes_such_a_bundle(exported, command, write_folder, tmp_path):
@@ -170,8 +192,6 @@ def test_letterbox_options(export, source):
 
 
 def test_an_ultralytics_classifier_takes_the_centre(export, save):
-    from networks import classifier, pictures
-
     model = classless.as_ultralytics(classifier(classes=3), "classify")
     next(each for each in model.metadata_props if each.key == "imgsz").value = "[16, 16]"
     detector, square = edgeood.load(export(save(model), pictures(40)[0]), "cpu"), pictures(1, seed=1)[0]

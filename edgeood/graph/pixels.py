@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import ceil, prod
 
 import numpy as np
 import onnx_ir as ir
@@ -16,6 +17,7 @@ _FLAT = np.full((PATCH, PATCH), 1 / PATCH**2)
 _PATCHES_A_SIDE = 14  # at most, about; a thin sample tells a picture's level and sharpness as well as all of it
 # Added under each logarithm, so that it does not magnify rounding and a sensor's noise. Grey pictures have no colour.
 _FLOOR, _COLOUR_FLOOR = 0.002, 0.008
+_VIEW_CELLS, _VIEW_FLOOR = 12, 0.02  # a side, at most; under the logarithm
 
 
 @dataclass(frozen=True)
@@ -63,13 +65,7 @@ class PixelLayout:
 
     def statistics(self, op: Builder) -> Value:
         """Logarithms of each channel's mean, then of the mean deviations of brightness, colour and edges."""
-        image = network_input(op)
-        image = image if image.dtype == ir.DataType.FLOAT else op.float32(image)
-        if self.shape != self._picture_shape:
-            image = op.Reshape(image, [-1, *self._picture_shape])
-        if self.channels_last:
-            image = op.Transpose(image, perm=[0, 3, 1, 2])
-        depth, size = len(self.scale), self.size
+        image, depth, size = self._planes(op), len(self.scale), self.size
         if self.padding is not None:  # this part has no bars, for frames of up to twice as wide as high, or the reverse
             size = max(PATCH, size[0] // 2), max(PATCH, size[1] // 2)
             starts = np.array(size) // 2 * self.padding.is_centred
@@ -94,6 +90,33 @@ class PixelLayout:
         depth, matrix = len(self.scale), np.zeros((self.statistics_width, 2))
         matrix[:depth, 0], matrix[[depth, -4, -3], 1] = 1 / depth, 1 / 3
         return matrix
+
+    @property
+    def view_width(self) -> int:
+        return 2 * prod(side // cell - 1 for side, cell in zip(self.size, self._cell, strict=True))
+
+    def view(self, op: Builder) -> Value:
+        """The ratios of brightness between the neighbouring cells of a coarse grid, as logarithms.
+
+        They tell where things are, and hardly change with the strength of the light.
+        """
+        means = op.AveragePool(self._planes(op), kernel_shape=self._cell, strides=self._cell)
+        weights = 1 / (len(self.scale) * np.array(self.scale))
+        grey = op.Conv(means, weights.reshape(1, -1, 1, 1), [_VIEW_FLOOR - weights @ self.shift], kernel_shape=[1, 1])
+        differences = np.array([[[[-1.0, 1], [0, 0]]], [[[-1, 0], [1, 0]]]])
+        return op.Flatten(op.Conv(op.Log(op.Max(grey, _VIEW_FLOOR)), differences, kernel_shape=[2, 2]))
+
+    def _planes(self, op: Builder) -> Value:
+        """The network's input as float32 [N, channels, height, width]."""
+        image = network_input(op)
+        image = image if image.dtype == ir.DataType.FLOAT else op.float32(image)
+        if self.shape != self._picture_shape:
+            image = op.Reshape(image, [-1, *self._picture_shape])
+        return op.Transpose(image, perm=[0, 3, 1, 2]) if self.channels_last else image
+
+    @property
+    def _cell(self) -> list[int]:
+        return [ceil(side / _VIEW_CELLS) for side in self.size]
 
     @property
     def _picture_shape(self) -> Shape:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 
 import numpy as np
 import onnx_ir as ir
@@ -12,14 +11,11 @@ from onnx_ir import Value
 from edgeood.arrays import Array
 from edgeood.graph.anatomy import Anatomy
 from edgeood.graph.builder import Builder
-from edgeood.graph.grids import Grid, find_grid
 from edgeood.graph.head import BINARY
 from edgeood.graph.pixels import PixelLayout
 from edgeood.graph.pooling import average, join_pooled, pool
 from edgeood.graph.taps import Tap
 from edgeood.names import LOGITS
-
-_VIEW_SIDE, _VIEW_CHANNELS = 4, 16
 
 
 @dataclass(frozen=True)
@@ -99,12 +95,8 @@ def content_features(anatomy: Anatomy) -> list[Feature]:
 
 
 def view_features(anatomy: Anatomy) -> list[Feature]:
-    """A coarse map of the last tap that is laid out as the picture is, if one is."""
-    size = anatomy.pixels and anatomy.pixels.size
-    grids = [grid for tap in anatomy.hidden if size and (grid := find_grid(tap, size)) and min(grid.size) >= _VIEW_SIDE]
-    return [
-        Feature(f"view {grid.tap.tensor}", _VIEW_CHANNELS * _VIEW_SIDE**2, partial(_view, grid)) for grid in grids[-1:]
-    ]
+    layout = anatomy.pixels
+    return [] if layout is None else [Feature(f"view {layout}", layout.view_width, layout.view)]
 
 
 def appearance_features(anatomy: Anatomy) -> list[Feature]:
@@ -121,14 +113,6 @@ def shared_features(anatomy: Anatomy) -> list[Feature]:
     picture = [] if anatomy.pixels is None else [picture_statistics(anatomy.pixels)]
     classless = [*content_features(anatomy), *view_features(anatomy)] if anatomy.logits is None else []
     return list(dict.fromkeys([*pooled_features(anatomy), *texture_features(anatomy), *picture, *classless]))
-
-
-def _view(grid: Grid, op: Builder) -> Value:
-    steps = [side // _VIEW_SIDE for side in grid.size]
-    window = [side - (_VIEW_SIDE - 1) * step for side, step in zip(grid.size, steps, strict=True)]
-    cells = op.AveragePool(grid.read(op), kernel_shape=window, strides=steps)
-    mixing = np.random.RandomState(0).standard_normal((_VIEW_CHANNELS, grid.tap.channels, 1, 1))
-    return op.Flatten(op.Conv(cells, mixing / np.sqrt(grid.tap.channels), kernel_shape=[1, 1]))
 
 
 def _class_logits(op: Builder, *, single: bool) -> Value:

@@ -36,6 +36,7 @@ class Mixture:
     recipes: Array  # each part's weights on the measures
     weights: Array  # of the parts in the score
     least_tails: Array  # for each measure, of the way from its median to its 95th percentile
+    least_part_tails: Array | float = 0.0  # the same for each part, in the tails of its measures
 
     @property
     def measured(self) -> slice:
@@ -54,6 +55,7 @@ class Mixture:
         """The matrix and offset that turn the measures into parts with a median of 0 and a 95th percentile of 1."""
         mixing = self.recipes.T / self.standardised(measures)[1][:, None]
         median, tail = median_and_tail(measures[:, self.measured] @ mixing)
+        tail = np.maximum(tail, self.least_part_tails)
         return mixing / tail, -median / tail
 
     def fit(self, measures: Array) -> Statistics:
