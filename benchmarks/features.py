@@ -20,7 +20,7 @@ from video import write
 import edgeood
 from edgeood.data.folders import find_images
 
-SIZES = (30, 600)
+SIZES = (30, 300)
 FRAME = (720, 1280)
 BOXES = np.array([[0, 0, 200, 150]]) + np.arange(10)[:, None] * [100, 50, 100, 50]
 

@@ -18,6 +18,7 @@ _PATCHES_A_SIDE = 14  # at most, about; a thin sample tells a picture's level an
 # Added under each logarithm, so that it does not magnify rounding and a sensor's noise. Grey pictures have no colour.
 _FLOOR, _COLOUR_FLOOR = 0.002, 0.008
 _VIEW_CELLS, _VIEW_FLOOR = 12, 0.02  # a side, at most; under the logarithm
+_SAMPLES_A_CELL = 6  # a side, at least
 
 
 @dataclass(frozen=True)
@@ -100,9 +101,17 @@ class PixelLayout:
 
         They tell where things are, and hardly change with the strength of the light.
         """
-        means = op.AveragePool(self._planes(op), kernel_shape=self._cell, strides=self._cell)
-        weights = 1 / (len(self.scale) * np.array(self.scale))
-        grey = op.Conv(means, weights.reshape(1, -1, 1, 1), [_VIEW_FLOOR - weights @ self.shift], kernel_shape=[1, 1])
+        # Reading every pixel of a detector's input would cost a hundredth of its time.
+        apart = [max(1, cell // _SAMPLES_A_CELL) for cell in self._cell]
+        kernel = [cell // step for cell, step in zip(self._cell, apart, strict=True)]
+        weights = np.multiply.outer(1 / np.array(self.scale), np.full(kernel, 1 / (len(self.scale) * prod(kernel))))
+        offset = _VIEW_FLOOR - weights.sum(axis=(1, 2)) @ self.shift
+        grey = op.Conv(
+            self._planes(op), weights[None], [offset], kernel_shape=kernel, strides=self._cell, dilations=apart
+        )
+        grey = op.Slice(
+            grey, [0, 0], [side // cell for side, cell in zip(self.size, self._cell, strict=True)], [2, 3]
+        )  # whole cells
         differences = np.array([[[[-1.0, 1], [0, 0]]], [[[-1, 0], [1, 0]]]])
         return op.Flatten(op.Conv(op.Log(op.Max(grey, _VIEW_FLOOR)), differences, kernel_shape=[2, 2]))
 
