@@ -14,6 +14,7 @@ from time import perf_counter
 
 import numpy as np
 from common import heading, row
+from footage import IMAGENET
 from PIL import Image
 from video import write
 
@@ -47,8 +48,11 @@ def each_frame(out, frames, **options):
 def features(model, out, images, video, frames):
     """By name, the command's words if there is one, and the call."""
     new, page = images.with_name("new"), images.with_name("page.html")
-    export, update = partial(edgeood.export, model, out=new, cache=False), partial(edgeood.update, out, new)
-    exporting, updating = ["export", model, "-o", new, "--no-cache"], ["update", out, "-o", new]
+    export, update = partial(edgeood.export, model, out=new, cache=False, **IMAGENET), partial(edgeood.update, out, new)
+    exporting, updating = (
+        ["export", model, "-o", new, "--no-cache", "--mean", *IMAGENET["mean"], "--std", *IMAGENET["std"]],
+        ["update", out, "-o", new],
+    )
     return {
         "`predict`": (["predict", out, images], lambda: edgeood.load(out)(images)),
         "`predict --csv --copy-flagged`": (["predict", out, images, "--csv", "--copy-flagged", f"{new}-copies"], None),
@@ -81,13 +85,13 @@ def command(words):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("model", help="one that needs no options, such as a file from Ultralytics")
+    parser.add_argument("model", help="an ONNX classifier with ImageNet's mean and std")
     parser.add_argument("--data", required=True, help="calibration images")
     parser.add_argument("--in", dest="inside", required=True, type=Path, help=f"at least {max(SIZES)} others")
     given = parser.parse_args()
     paths, times = np.random.default_rng(0).permutation(find_images(given.inside)), {}
     with tempfile.TemporaryDirectory() as folder:
-        edgeood.export(given.model, given.data, out := Path(folder, "out"))
+        edgeood.export(given.model, given.data, out := Path(folder, "out"), **IMAGENET)
         for size in SIZES:
             for name, (words, call) in features(
                 given.model, out, *inputs(paths[:size], Path(folder, str(size)))

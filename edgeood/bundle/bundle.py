@@ -22,6 +22,7 @@ from edgeood.graph.probe import probe_inputs
 from edgeood.options import StrPath
 from edgeood.progress import printable
 from edgeood.runtime.description import Description, model_path
+from edgeood.scores import METHODS
 from edgeood.scores.base import Score
 
 
@@ -76,10 +77,10 @@ class Bundle:
             self.graph, lambda name: name not in (names.OOD_SCORE, names.IS_OOD, *self.optional_outputs)
         )
 
-    def score(self, calibration: Calibration) -> Score:
-        """The calibration's score, for this bundle's network."""
+    def score(self, calibration: Calibration, *, to_fit: bool = False) -> Score:
+        """The calibration's score, for this bundle's network. Reading the head takes a while, and few methods emit it."""
         spec, head = self.description.input, None
-        if self.description.has_classes:
+        if self.description.has_classes and (to_fit or METHODS[calibration.recipe.method].needs_head):
             head = read_head(self.network(), calibration.embedding.tensor, probe_inputs(spec.shape, spec.dtype))
         return calibration.make_score(head, self.folder / names.CALIBRATION_FILE)
 

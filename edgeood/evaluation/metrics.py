@@ -2,7 +2,6 @@
 
 import numpy as np
 from scipy import stats
-from sklearn import metrics
 
 from edgeood.arrays import Array
 from edgeood.results import Interval, Separation
@@ -16,6 +15,8 @@ CONVENTIONS = (
 
 def roc(inside: Array, outside: Array) -> tuple[Array, Array]:
     """False alarms and detections, as shares, at every threshold."""
+    from sklearn import metrics  # it takes a second to import
+
     alarms, detections, _ = metrics.roc_curve(*_labelled(inside, outside), drop_intermediate=False)
     return alarms, detections
 
@@ -27,6 +28,8 @@ def caught_at(inside: Array, outside: Array, rate: float) -> float:
 
 
 def separation(inside: Array, outside: Array) -> Separation:
+    from sklearn import metrics
+
     alarms, detections = roc(inside, outside)
     caught = caught_at(inside, outside, 0.05)
     return Separation(

@@ -62,7 +62,7 @@ def update(path: StrPath, out: StrPath | None, changes: Changes, choice: Runtime
     if changes.false_alarm_rate is not None:
         replace(before.recipe, false_alarm_rate=changes.false_alarm_rate)  # which checks it
         require_enough(len(before.held_out), changes.false_alarm_rate)
-    network, score = old.network(), old.score(before)
+    network, score = old.network(), old.score(before, to_fit=changes.data is not None)
     outputs = {*old.optional_outputs, *changes.outputs}
     require_outputs(score, before.recipe.method, outputs)
 
