@@ -78,7 +78,7 @@ class Bundle:
         )
 
     def score(self, calibration: Calibration, *, to_fit: bool = False) -> Score:
-        """The calibration's score, for this bundle's network. Reading the head takes a while, and few methods emit it."""
+        """The calibration's score, for this bundle's network. Reading its head takes a while."""
         spec, head = self.description.input, None
         if self.description.has_classes and (to_fit or METHODS[calibration.recipe.method].needs_head):
             head = read_head(self.network(), calibration.embedding.tensor, probe_inputs(spec.shape, spec.dtype))

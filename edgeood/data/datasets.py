@@ -20,7 +20,7 @@ from edgeood.data.cutting import Cutter
 from edgeood.data.images import highest_value, is_frame, read_pixels
 from edgeood.data.preprocessing import InputSpec
 from edgeood.data.rasters import interleaved
-from edgeood.data.sharing import cores
+from edgeood.data.sharing import cores, work_alone
 from edgeood.data.video import Frame
 from edgeood.errors import EdgeoodError, ForeignImageError, UnreadableImageError
 
@@ -139,7 +139,7 @@ class Images(Dataset):
         if isinstance(self.items, list) and any(isinstance(item, Frame) for item in self.items):
             step = BATCH_SIZE  # a window's frames are all held at their full size
         windows = [(first, min(first + step, self.count)) for first in range(0, self.count, step)]
-        pool, cutter, allowance = ThreadPoolExecutor(cores()), Cutter(spec), Allowance(cores())
+        pool, cutter, allowance = ThreadPoolExecutor(cores(), initializer=work_alone), Cutter(spec), Allowance(cores())
         # Threads would only slow down a camera's single frame, or floats, which need no decoding.
         run: Callable[..., Iterator[None]] = map if self.count == 1 or _is_float(self.items) else pool.map
         try:

@@ -10,9 +10,9 @@ from edgeood.data.bands import Band, Bands
 from edgeood.data.filters import Axis
 from edgeood.data.products import turned_product
 from edgeood.data.rasters import Planes, Raster, as_image, depth_of, part_of
-from edgeood.data.sharing import shared_map
+from edgeood.data.sharing import free_helpers, shared_map
 
-_STRIP_BYTES = 2_000_000  # at most, so that a huge picture is never copied whole
+_STRIP_BYTES = 1_300_000  # at most, so that a strip stays in the processor's cache
 _WORTH_SHARING = 400_000  # bytes; from there on the strips come in pairs, for two cores
 
 
@@ -44,7 +44,8 @@ def by_pillow(picture: Raster, rows: Axis, columns: Axis, interpolation: str, *,
 def _down_then_across(picture: Image.Image | Array, down: Band, across: Band) -> Array:
     depth, width = depth_of(picture), across.length
     size = len(down.lines) * int(np.ptp(down.lines[0]) + 1) * width * depth
-    step = ceil(len(down.lines) / (2 * ceil(size / (2 * _STRIP_BYTES)) if size > _WORTH_SHARING else 1))
+    is_shared = size > _WORTH_SHARING and free_helpers()
+    step = ceil(len(down.lines) / (2 * ceil(size / (2 * _STRIP_BYTES)) if is_shared else ceil(size / _STRIP_BYTES)))
 
     def resize_strip(first: int) -> Array:
         lines = down.lines[first : first + step] + down.span.start
