@@ -7,7 +7,6 @@ The parts `peer` and `calibration` need the libraries that agreement.py names.
 import subprocess
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from pathlib import Path
 
@@ -28,30 +27,23 @@ from common import (
     thousand_class_peer,
     timm_images,
 )
-from PIL import Image
 
 import edgeood
 from edgeood.bundle.bundle import Bundle
-from edgeood.calibration.extraction import Extractor
-from edgeood.data.datasets import BATCH_SIZE
-from edgeood.data.folders import find_images
-from edgeood.data.opening import open_data
-from edgeood.data.sharing import cores
 from edgeood.graph import io
 from edgeood.graph.probe import probe_inputs
-from edgeood.runtime.backends import Cpu, RuntimeChoice
 from edgeood.scores import METHODS
-from edgeood.scores.features import pooled
 from edgeood.timing import interleave, ratio
 
 SCRATCH = tempfile.TemporaryDirectory()
+SHARED = {}  # options of every export
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225), "crop": 0.875, "runtime": "cpu"}
 
 
 @cache
 def bundle(model, data, **options):
     out = tempfile.mkdtemp(dir=SCRATCH.name)
-    edgeood.export(f"timm:{model}", data, out, runtime="cpu", **options)
+    edgeood.export(f"timm:{model}", data, out, runtime="cpu", **SHARED, **options)
     return Path(out)
 
 
@@ -73,12 +65,12 @@ def median_ratio(first, second, seconds=3.0, **options):
 
 
 def overhead(given):
-    heading("Fused / forward, default method", "Batch 1", "Batch 16")
+    heading("Fused / forward", "Batch 1", "Batch 16")
     outs = {model: bundle(model, given.thin_data) for model in (RESNET, DENSENET, VIT, MOBILENET)}
     outs["MobileNetV3, 21,000 classes"] = out = Path(SCRATCH.name, "wide")
     wide = timm.create_model(MOBILENET, pretrained=True, num_classes=21_000)
     torch.nn.init.normal_(wide.classifier.weight, std=0.05)
-    edgeood.export(wide, given.thin_data, out, labels="pred", runtime="cpu")
+    edgeood.export(wide, given.thin_data, out, labels="pred", runtime="cpu", **SHARED)
     for name, out in outs.items():
         results = edgeood.bench(out, batch_sizes=(1, 16), seconds=10, runtime="cpu")["results"]
         row(name, *("{median:.3f} ({low:.3f}-{high:.3f})".format(**each["ratio"]) for each in results))
@@ -110,48 +102,6 @@ def api(given):
         assert isinstance(session, onnxruntime.InferenceSession)
         pairs = ((partial(detector, x), partial(session.run, None, {"input": x})) for x in map(batch_of, (1, 16)))
         row(model, *(median_ratio(*pair) for pair in pairs), digits=3)
-
-
-def folder(given):
-    """The bound decodes every file in full on all cores, and then runs the bare network. It resizes nothing."""
-    large = Path(tempfile.mkdtemp(dir=SCRATCH.name))
-    photographs = find_images(Path(given.data))
-    for index in range(48):
-        mosaic = Image.new("RGB", (4000, 3000))
-        for tile in range(48):
-            with Image.open(photographs[(index + 7 * tile) % len(photographs)]) as image:
-                mosaic.paste(image.resize((500, 500)), (tile % 8 * 500, tile // 8 * 500))
-        mosaic.save(large / f"{index}.jpg", quality=92)
-
-    def decode(path):
-        with Image.open(path) as image:
-            image.load()
-
-    def bound(paths, network, batch):
-        with ThreadPoolExecutor(cores()) as pool:
-            list(pool.map(decode, paths))
-        for first in range(0, len(paths), len(batch)):
-            network.run(batch[: len(paths) - first])
-
-    def extract(extractor, images):
-        with extractor.extract(open_data(images)) as found:
-            return len(found.records)
-
-    heading("Images a second / the bound", "Images", "predict", "Calibration's pass")
-    for model in (MOBILENET, RESNET):
-        out = bundle(model, given.thin_data)
-        detector, network = edgeood.load(out, "cpu"), Bundle.open(out).network()
-        features = list(map(pooled, Bundle.open(out).calibration.taps))
-        extractor = Extractor(network, detector.description.input, features, RuntimeChoice("cpu"), cache=False)
-        for name, images in (("--in", Path(given.inside)), ("12 megapixels", large)):
-            limit = partial(bound, find_images(images), Cpu().open_graph(network, BATCH_SIZE), batch_of(BATCH_SIZE))
-            calls = {
-                "bound": limit,
-                "predict": partial(detector, images),
-                "pass": partial(extract, extractor, images),
-            }
-            times = interleave(calls, 0, fewest=3, warm_up=1)
-            row(model, name, *(ratio(times["bound"], times[each])["median"] for each in ("predict", "pass")), digits=2)
 
 
 @torch.no_grad()
@@ -198,14 +148,16 @@ def start_up(_):
         row(name, median_ratio(python(*words), python("-c", "import numpy"), 2), digits=2)
 
 
-PARTS = {each.__name__: each for each in (overhead, peer, api, folder, calibration, compare, start_up)}
+PARTS = {each.__name__: each for each in (overhead, peer, api, calibration, compare, start_up)}
 
 
 def main():
     parser = arguments(__doc__)
     parser.add_argument("--thin-data", required=True)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--method", help="of the graphs that are timed")
     given = parser.parse_args()
+    SHARED["method"] = given.method
     for part in given.only:
         PARTS[part](given)
         print()
