@@ -80,7 +80,7 @@ def test_the_logits_are_found_behind_a_tail_which_stays(export, save, tail, tmp_
     assert all(each.type.HasField("tensor_type") for each in served)
 
 
-@pytest.mark.parametrize("tail", ["index", "map of probabilities"])
+@pytest.mark.parametrize("tail", ["index", "name", "map of probabilities"])
 def test_an_engine_builds_with_such_a_tail(export, save, tail):
     pytest.importorskip("tensorrt_rtx")
     assert edgeood.build(export(save(with_tail(*TAILS[tail])), inputs(30))).max_batch == 32

@@ -13,7 +13,7 @@ from edgeood.bundle.bundle import Bundle
 from edgeood.deploy.triton_engine import container_tensorrt, engine_to_serve, tensorrt_version
 from edgeood.errors import EdgeoodError
 from edgeood.files import staged_new
-from edgeood.graph.builder import with_tensor_outputs
+from edgeood.graph.builder import with_numeric_outputs
 from edgeood.options import StrPath, user_path
 from edgeood.progress import printable
 from edgeood.results import TritonResult
@@ -39,7 +39,7 @@ def write_repository(
     if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
         raise EdgeoodError(f"{name!r} cannot name a Triton model. Use letters, digits, '_', '-' and '.'.")
     bundle = Bundle.open(path)
-    bundle, description = replace(bundle, graph=with_tensor_outputs(bundle.graph)), bundle.description
+    bundle, description = replace(bundle, graph=with_numeric_outputs(bundle.graph)), bundle.description
     engine = engine_to_serve(bundle.path, description.target, backend)
     batch = _batch_limit(max_batch, engine)
     if is_one_at_a_time(bundle.graph.metadata_props):

@@ -117,9 +117,13 @@ def with_outputs(model: ir.Model, keep: Callable[[str], bool]) -> ir.Model:
     return prune(copy)
 
 
-def with_tensor_outputs(model: ir.Model) -> ir.Model:
-    """A copy without sequences, which neither TensorRT nor Triton has."""
-    others = {value.name for value in model.graph.outputs if not isinstance(value.type, ir.TensorType | None)}
+def with_numeric_outputs(model: ir.Model) -> ir.Model:
+    """A copy without text or sequences, which servers and engines cannot all give."""
+    others = {
+        value.name
+        for value in model.graph.outputs
+        if value.dtype == ir.DataType.STRING or not isinstance(value.type, ir.TensorType | None)
+    }
     return with_outputs(model, lambda name: name not in others)
 
 

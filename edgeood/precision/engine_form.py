@@ -4,13 +4,13 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import ShapeInferencePass
 
-from edgeood.graph.builder import Builder, constant_of, prune, with_tensor_outputs
+from edgeood.graph.builder import Builder, constant_of, prune, with_numeric_outputs
 from edgeood.names import IS_OOD, PREFIX
 from edgeood.precision.saturation import UNSIGNED_OFFSET, operand
 
 
 def engine_form(model: ir.Model) -> ir.Model:
-    op = Builder(with_tensor_outputs(model))
+    op = Builder(with_numeric_outputs(model))
     _make_verdict_an_integer(op)
     _respell_stored_integers(op)
     op.model.graph.sort()
