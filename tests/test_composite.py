@@ -21,6 +21,7 @@ from edgeood.calibration.store import Store
 from edgeood.data.preprocessing import InputSpec, Preprocessing
 from edgeood.graph.builder import Builder
 from edgeood.scores.features import ScoreBuilder, picture_statistics
+from edgeood.scores.gross_faults import fit_limits
 
 
 def gross_faults(frames):
@@ -174,3 +175,9 @@ def test_a_loader_is_tested_too_and_further_passes_are_bounded(cnn, tmp_path, mo
     batches = (normalised(pictures(500, seed=seed)[0]) for seed in range(6))
     assert edgeood.export(cnn, batches, tmp_path, **HALF).self_test["covered"] == 1
     assert sum(runs) == 3000 + 512 + 64 + 6 * 32
+
+
+def test_the_dimmest_of_a_few_images_does_not_pass_the_guard_against_darkness():
+    levels = np.append(np.linspace(-1, -0.5, 24), -4)
+    darkness, *_ = fit_limits(np.column_stack([levels, levels - 1]))
+    assert darkness == 4

@@ -68,7 +68,7 @@ class VideoFile:
                 if self._format in _SKIP_DAMAGE and packet.pos is not None:
                     has_skipped |= place is not None and packet.pos - place > _LONGEST_HEADER
                     place = max(place or 0, packet.pos) + packet.size
-                if packet.stream_index != self._video.index or (not packet.size and stamp is not None):
+                if not is_of(packet, self._video) or (not packet.size and stamp is not None):
                     continue
                 if has_skipped and start > video_end + self.period:  # time alone may jump, at a varying rate
                     yield Fault.DAMAGED
@@ -95,6 +95,11 @@ class VideoFile:
         if self._format == "avi":  # FFmpeg shortens its duration to fit the file
             return float(self._video.frames * (self._video.time_base or 0))
         return (self._container.duration or 0) / av.time_base if self._format in _STATE_THEIR_LENGTH else 0
+
+
+def is_of(packet: "av.Packet[Any]", stream: av.VideoStream) -> bool:
+    """In PyAV 17 the empty packets that end a file all have a `stream_index` of 0."""
+    return packet.stream is not None and packet.stream.index == stream.index
 
 
 def video_stream(container: InputContainer) -> av.VideoStream:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import av
 
-from edgeood.data.decoding import ANY_METADATA, video_stream
+from edgeood.data.decoding import ANY_METADATA, is_of, video_stream
 from edgeood.data.images import MAX_PIXELS
 from edgeood.data.rasters import Planes
 from edgeood.data.video import Frame, upright
@@ -154,7 +154,7 @@ class _Connection:
             for packet in container.demux():  # of any stream, or one that sends only sound would never let go
                 if self._is_stopped:
                     return
-                if packet.stream_index != video.index:
+                if not is_of(packet, video):
                     continue
                 try:
                     frames = video.decode(packet)

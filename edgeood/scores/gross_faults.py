@@ -23,5 +23,6 @@ def usual_limits(level_and_contrast: Array, deviations: float = _LEAST_DEVIATION
 
 
 def fit_limits(level_and_contrast: Array) -> Array:
-    highest = np.nanquantile(level_and_contrast @ DIRECTIONS, 1 - _MOST_PASSING, axis=0)
+    # Of a few images, none may pass: a guard is so steep that it would lift the threshold over all other parts.
+    highest = np.nanquantile(level_and_contrast @ DIRECTIONS, 1 - _MOST_PASSING, axis=0, method="higher")
     return np.asarray(np.maximum(usual_limits(level_and_contrast), highest))
