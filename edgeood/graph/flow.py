@@ -1,6 +1,6 @@
 """How the input flows through a graph, leaving aside weights and shape arithmetic."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -39,6 +39,15 @@ def data_values(graph: ir.Graph, *, or_shape: bool = False) -> dict[Value, None]
         if (or_shape or node.op_type not in ("Shape", "Size")) and data_operands(node, data):
             data.update(dict.fromkeys(value for value in node.outputs if value.name))
     return data
+
+
+def downstream(graph: ir.Graph, is_start: Callable[[Node], bool]) -> dict[Value, None]:
+    """The outputs of the nodes that `is_start` picks, and all that is computed from them, as an ordered set."""
+    found: dict[Value, None] = {}
+    for node in graph:
+        if is_start(node) or data_operands(node, found):
+            found.update(dict.fromkeys(node.outputs))
+    return found
 
 
 def is_reduced(graph: ir.Graph) -> bool:

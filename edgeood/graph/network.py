@@ -227,11 +227,11 @@ def _one_at_a_time(
 
 def _ragged(graph: ir.Graph) -> dict[str, ir.Shape | None]:
     """The outputs whose size depends on what the image shows, unless they declare that they are padded to one size."""
-    varying = [value for value in graph.outputs if value in varying_values(graph)]
+    varying = varying_values(graph)
     return {
         name_of(each): each.shape
-        for each in varying
-        if len(each.shape or ()) < 3 or not ir.Shape(list(each.shape or ())[1:]).is_static()
+        for each in graph.outputs
+        if each in varying and (len(each.shape or ()) < 3 or not ir.Shape(list(each.shape or ())[1:]).is_static())
     }
 
 

@@ -93,8 +93,12 @@ class PixelLayout:
         return matrix
 
     @property
+    def _whole_cells(self) -> list[int]:
+        return [side // cell for side, cell in zip(self.size, self._cell, strict=True)]
+
+    @property
     def view_width(self) -> int:
-        return 2 * prod(side // cell - 1 for side, cell in zip(self.size, self._cell, strict=True))
+        return 2 * prod(count - 1 for count in self._whole_cells)
 
     def view(self, op: Builder) -> Value:
         """The ratios of brightness between the neighbouring cells of a coarse grid, as logarithms.
@@ -109,9 +113,7 @@ class PixelLayout:
         grey = op.Conv(
             self._planes(op), weights[None], [offset], kernel_shape=kernel, strides=self._cell, dilations=apart
         )
-        grey = op.Slice(
-            grey, [0, 0], [side // cell for side, cell in zip(self.size, self._cell, strict=True)], [2, 3]
-        )  # whole cells
+        grey = op.Slice(grey, [0, 0], self._whole_cells, [2, 3])
         differences = np.array([[[[-1.0, 1], [0, 0]]], [[[-1, 0], [1, 0]]]])
         return op.Flatten(op.Conv(op.Log(op.Max(grey, _VIEW_FLOOR)), differences, kernel_shape=[2, 2]))
 

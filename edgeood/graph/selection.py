@@ -8,7 +8,7 @@ import onnx_ir as ir
 from onnx_ir import Node, Value
 
 from edgeood.graph.builder import name_of
-from edgeood.graph.flow import LINEAR, data_operands, data_values, operands
+from edgeood.graph.flow import LINEAR, data_operands, data_values, downstream
 
 _RESIZING = frozenset({"NonMaxSuppression", "NonZero", "Compress", "Unique", "Loop"})
 _PICKING = _RESIZING | {"TopK", "ArgMax", "ArgMin", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal"}
@@ -17,21 +17,17 @@ _PICKING = _RESIZING | {"TopK", "ArgMax", "ArgMin", "Greater", "GreaterOrEqual",
 def dense_values(graph: ir.Graph) -> dict[Value, None]:
     """The tensors that depend on the image and come before any picking, as an ordered set."""
     data = data_values(graph)
-    picked: set[Value] = set()
-    for node in graph:
-        if (node.op_type in _PICKING and data_operands(node, data)) or not picked.isdisjoint(operands(node)):
-            picked.update(node.outputs)
+    picked = _from_operators(graph, _PICKING, data)
     return {value: None for value in data if value not in picked}
 
 
-def varying_values(graph: ir.Graph) -> set[Value]:
+def varying_values(graph: ir.Graph) -> dict[Value, None]:
     """The tensors whose size may depend on what the image shows."""
-    data = data_values(graph)
-    varying: set[Value] = set()
-    for node in graph:
-        if (node.op_type in _RESIZING and data_operands(node, data)) or not varying.isdisjoint(operands(node)):
-            varying.update(node.outputs)
-    return varying
+    return _from_operators(graph, _RESIZING, data_values(graph))
+
+
+def _from_operators(graph: ir.Graph, op_types: frozenset[str], data: dict[Value, None]) -> dict[Value, None]:
+    return downstream(graph, lambda node: node.op_type in op_types and bool(data_operands(node, data)))
 
 
 def dense_outputs(graph: ir.Graph) -> list[str]:

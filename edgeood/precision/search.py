@@ -10,7 +10,7 @@ import onnx_ir as ir
 from edgeood.arrays import Array, spread
 from edgeood.errors import EdgeoodError
 from edgeood.graph.builder import name_of
-from edgeood.graph.flow import data_values, operands
+from edgeood.graph.flow import data_values, downstream, operands
 from edgeood.graph.network import Network
 from edgeood.graph.probe import Probe, shapes
 from edgeood.graph.selection import last_layers
@@ -102,10 +102,7 @@ def _float16_plan(model: ir.Model, samples: Array, *, has_classes: bool) -> Plan
 
 def _after_last_layers(graph: ir.Graph) -> list[str]:
     ends = {node.outputs[0] for node in last_layers(graph)}
-    later: dict[ir.Value, None] = {}
-    for node in graph:
-        if any(value in ends or value in later for value in operands(node)):
-            later |= dict.fromkeys(node.outputs)
+    later = downstream(graph, lambda node: not ends.isdisjoint(operands(node)))
     return [value.name for value in later if value.name]
 
 
