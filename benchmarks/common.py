@@ -16,6 +16,7 @@ from edgeood.evaluation.metrics import separation
 from edgeood.recipe import Recipe
 from edgeood.request import Request
 from edgeood.scores import METHODS
+from edgeood.timing import interleave, ratio
 
 RESNET = "resnet50.tv_in1k"
 DENSENET = "densenet121.tv_in1k"
@@ -32,6 +33,12 @@ def arguments(description, *, models=None, test_sets=True):
     if models:
         parser.add_argument("--models", nargs="+", default=models, help="timm names")
     return parser
+
+
+def median_ratio(first, second, seconds=3.0, **options):
+    """In pairs, since a third party's threads would go on spinning into the next call."""
+    times = interleave({"first": first, "second": second}, seconds, **options)
+    return ratio(times["first"], times["second"])["median"]
 
 
 def heading(*cells):

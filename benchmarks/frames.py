@@ -11,7 +11,7 @@ from pathlib import Path
 
 import av
 import numpy as np
-from common import MOBILENET, PEER_TAPS, arguments, heading, row, thousand_class_peer
+from common import MOBILENET, PEER_TAPS, arguments, heading, median_ratio, row, thousand_class_peer
 from PIL import Image
 from video import write
 
@@ -23,7 +23,6 @@ from edgeood.data.sharing import cores
 from edgeood.graph.frames import take_frames
 from edgeood.graph.probe import probe_inputs
 from edgeood.runtime.backends import Cpu
-from edgeood.timing import interleave, ratio
 
 SIZES = {"VGA": (480, 640), "720p": (720, 1280), "1080p": (1080, 1920), "4K": (2160, 3840)}
 TILE = 240
@@ -37,12 +36,6 @@ def mosaic(paths, height, width):
         with Image.open(paths[7 * index % len(paths)]) as image:
             frame.paste(image.resize((TILE, TILE)), corner)
     return np.array(frame)
-
-
-def median_ratio(first, second, seconds, **options):
-    """In pairs, since a third party's threads would go on spinning into the next call."""
-    times = interleave({"first": first, "second": second}, seconds, **options)
-    return ratio(times["first"], times["second"])["median"]
 
 
 def peer_of(name):

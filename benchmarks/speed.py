@@ -22,6 +22,7 @@ from common import (
     arguments,
     cut_to_classes,
     heading,
+    median_ratio,
     peer_projection,
     row,
     thousand_class_peer,
@@ -57,11 +58,6 @@ def plain_onnx(model, data):
 
 def batch_of(size):
     return probe_inputs((3, 224, 224), np.float32, size)
-
-
-def median_ratio(first, second, seconds=3.0, **options):
-    times = interleave({"first": first, "second": second}, seconds, **options)
-    return ratio(times["first"], times["second"])["median"]
 
 
 def overhead(given):
