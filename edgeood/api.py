@@ -214,6 +214,7 @@ def update(
     threshold: float | None = None,
     outputs: Sequence[str] = (),
     keep_strangers: bool = False,
+    undo: bool = False,
     every: int = 1,
     boxes: bool = False,
     runtime: RuntimeName = "auto",
@@ -230,18 +231,19 @@ def update(
         threshold: The score above which to flag, instead of a rate. Later updates keep it.
         outputs: Outputs to add to those that the graph has.
         keep_strangers: Do not set aside images of `data` that are unlike the rest of it.
+        undo: Restore the version before, instead of changing anything.
         every: Take one in so many of a video's frames.
         boxes: Take the boxes of each image's YOLO label file. A `reject` that has none is taken whole.
         runtime: Where the network runs on the new images.
         gpu: A GPU's number.
     """
-    from edgeood.pipelines.update import Changes, update
+    from edgeood.pipelines import update as pipeline
     from edgeood.runtime.backends import RuntimeChoice
 
     data, reject = (None if each is None else _sampled(each, every, boxes) for each in (data, reject))
     rate = None if false_alarm_rate is None else float(false_alarm_rate)
-    changes = Changes(data, reject, rate, threshold, tuple(outputs), keep_strangers)
-    return update(bundle, out, changes, RuntimeChoice(runtime, gpu))
+    changes = pipeline.Changes(data, reject, rate, threshold, tuple(outputs), keep_strangers, undo)
+    return pipeline.undo(bundle, out) if undo else pipeline.update(bundle, out, changes, RuntimeChoice(runtime, gpu))
 
 
 def explain(bundle: StrPath, images: Any, out: StrPath, *, every: int = 1, boxes: bool = False) -> ExplainResult:

@@ -1,13 +1,19 @@
-"""Writing files so that a failure or an interruption leaves the old ones whole."""
+"""Writing files so that a failure, a kill or a power cut leaves either the old ones or the new ones.
 
-import signal
-import threading
-from collections.abc import Callable, Iterator
+New files are written in a scratch folder, and renaming that folder commits them all at once. They then move to their
+places one by one. If that is cut short, whoever opens the folder next finishes it.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from edgeood.errors import EdgeoodError
 from edgeood.scratch import clear_abandoned, scratch_folder
+
+_COMMITTED = ".edgeood-committed"
+_REMOVAL = ".to-remove"  # ends the name of an empty file that stands for another's removal
 
 
 @contextmanager
@@ -18,14 +24,44 @@ def staged(folder: Path) -> Iterator[Path]:
     is_new = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
     try:
+        finish_commit(folder)
         with scratch_folder(folder) as scratch:
             yield scratch
-            with _uninterrupted():
-                _move_files(scratch, folder)
+            for path in (*scratch.rglob("*"), scratch):
+                _flush(path)
+            finish_commit(folder)
+            scratch.rename(folder / _COMMITTED)
+        finish_commit(folder)
     finally:
         if is_new:
             with suppress(OSError):
                 folder.rmdir()
+
+
+def remove_with(scratch: Path, names: Iterable[str]) -> None:
+    """These files of a `staged` folder are to go with the commit, unless it replaces them."""
+    for name in names:
+        if not (scratch / name).exists():
+            (scratch / f"{name}{_REMOVAL}").touch()
+
+
+def finish_commit(folder: Path) -> None:
+    """Each step may be repeated, and by several processes at once."""
+    committed = folder / _COMMITTED
+    if committed.is_symlink() or not committed.is_dir():
+        return
+    _flush(folder)
+    # A model follows what it refers to, and what only the old one referred to goes last.
+    for path in sorted(committed.glob("*"), key=lambda path: (path.suffix == _REMOVAL, path.suffix == ".onnx")):
+        with suppress(FileNotFoundError):
+            if path.suffix == _REMOVAL:
+                (folder / path.stem).unlink(missing_ok=True)
+                path.unlink()
+            else:
+                path.replace(folder / path.name)
+    _flush(folder)
+    with suppress(FileNotFoundError):
+        committed.rmdir()
 
 
 @contextmanager
@@ -58,29 +94,15 @@ def opens_with(path: Path, text: bytes) -> bool:
 
 def final_paths(scratch: Path) -> list[str]:
     """Where the files of a `staged` folder will be."""
-    return sorted(str(scratch.parent / path.name) for path in scratch.iterdir())
+    return sorted(str(scratch.parent / path.name) for path in scratch.iterdir() if path.suffix != _REMOVAL)
 
 
-def _move_files(scratch: Path, folder: Path) -> None:
-    # Models go last: what they refer to is in place by the time that they are.
-    for path in sorted(scratch.rglob("*"), key=lambda path: path.suffix == ".onnx"):
-        if path.is_file():
-            destination = folder / path.relative_to(scratch)
-            destination.parent.mkdir(parents=True, exist_ok=True)
-            path.replace(destination)
-
-
-@contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Hold Ctrl-C back until the block is done."""
-    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGINT) is None:
-        yield
+def _flush(path: Path) -> None:
+    """Onto the disk, so that a rename cannot get there before what it names."""
+    if path.is_dir() and os.name == "nt":  # Windows cannot open a folder
         return
-    received = []
-    previous = signal.signal(signal.SIGINT, lambda number, _: received.append(number))
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
     try:
-        yield
+        os.fsync(descriptor)
     finally:
-        signal.signal(signal.SIGINT, previous)
-        if received:
-            signal.raise_signal(signal.SIGINT)
+        os.close(descriptor)

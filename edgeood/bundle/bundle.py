@@ -1,5 +1,6 @@
 """An exported folder, opened. Later commands need nothing else."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -129,6 +130,14 @@ class Bundle:
 def is_bundle_graph(path: Path) -> bool:
     model = io.load_structure(path)
     return model is not None and names.METADATA_KEY in model.metadata_props
+
+
+def was_updated(graph: Path) -> bool:
+    """Then it holds what its model and images cannot give again."""
+    model = io.load_structure(graph)
+    with suppress(EdgeoodError):
+        return model is not None and bool(Description.from_metadata(model.metadata_props, graph).updates)
+    return True  # of a later version, or damaged: who knows
 
 
 def require_replaceable_bundle(folder: Path) -> None:

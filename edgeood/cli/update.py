@@ -19,6 +19,7 @@ from edgeood.results import GivenImages, UpdateResult
 @option("--threshold", type=float, metavar="T", help="The score above which to flag, instead of a rate.")
 @parsing.comma_list("--outputs", help="Outputs to add: p_value, trajectory, reason, heatmap.")
 @option("--keep-strangers", is_flag=True, help="Keep images of --data that are unlike the rest of it.")
+@option("--undo", is_flag=True, help="Restore the version before the last update.")
 @parsing.parts_options
 @parsing.runtime_option
 @json_option

@@ -15,6 +15,7 @@ from edgeood.graph.zip_maps import has_maps, put_maps_back, set_maps_aside
 from edgeood.scratch import scratch_folder
 
 SINGLE_FILE_LIMIT = 2_000_000_000  # of weights; protobuf stops at 2 GiB, and the nodes need some room
+WEIGHTS_FILE = re.compile(r"\w+\.[0-9a-f]{8}\.data")  # as `save` names one
 _SMALL = 50_000_000  # bytes, of which a further copy does not matter
 
 
@@ -63,7 +64,7 @@ def own_weight_files(path: Path) -> set[str]:
     model = load_structure(path)
     tensors = (value.const_value for value in model.graph.initializers.values()) if model else ()
     locations = {str(tensor.location) for tensor in tensors if isinstance(tensor, ir.ExternalTensor)}
-    return {name for name in locations if re.fullmatch(r"\w+\.[0-9a-f]{8}\.data", name)}
+    return {name for name in locations if WEIGHTS_FILE.fullmatch(name)}
 
 
 @contextmanager

@@ -7,10 +7,11 @@ from typing import Any
 
 from edgeood import names
 from edgeood.arrays import Array
-from edgeood.bundle.bundle import Bundle, require_replaceable_bundle
+from edgeood.bundle.bundle import Bundle, require_replaceable_bundle, was_updated
 from edgeood.bundle.engine_files import gpu_to_build_on, require_replaceable_engine, write_engine
 from edgeood.bundle.fusion import fuse, require_outputs
 from edgeood.bundle.graph_check import Reference, check_graph
+from edgeood.bundle.history import replace_bundle
 from edgeood.calibration.additions import with_rejected
 from edgeood.calibration.artifact import Calibration
 from edgeood.calibration.deployed import DeployedNetwork, open_network
@@ -22,7 +23,6 @@ from edgeood.data.opening import Sampled, open_boxes_if_any
 from edgeood.data.preprocessing import InputSpec
 from edgeood.errors import EdgeoodError, require_choice
 from edgeood.files import final_paths, staged
-from edgeood.graph import io
 from edgeood.options import StrPath, user_path
 from edgeood.precision.search import warn_if_no_faster
 from edgeood.progress import log
@@ -72,7 +72,6 @@ def export(
         require_builder(gpu := gpu_to_build_on(request.runtime.gpu))
         require_replaceable_engine(folder)
     require_replaceable_bundle(folder)
-    old_weights = io.own_weight_files(folder / names.MODEL_FILE)
     examples = None if reject is None else open_boxes_if_any("--reject", reject, None)
 
     with staged(folder) as scratch:
@@ -91,9 +90,8 @@ def export(
                 bundle, scratch, folder, gpu, images=_real_inputs(made.data, bundle.description.graph_input)
             )
         files = final_paths(scratch)
+        replace_bundle(folder, scratch, keep_earlier=was_updated(folder / names.MODEL_FILE))
 
-    for name in old_weights:
-        (folder / name).unlink(missing_ok=True)
     if not engine and (folder / names.ENGINE_FILE).exists():
         log.warning("%s is from an earlier graph. %s", names.ENGINE_FILE, rebuild_advice(folder / names.MODEL_FILE))
     return ExportResult(

@@ -8,9 +8,10 @@ import numpy as np
 
 from edgeood import names
 from edgeood.bundle.bundle import Bundle, require_replaceable_bundle
-from edgeood.bundle.engine_files import rebuild_engine, require_replaceable_engine
+from edgeood.bundle.engine_files import describe_engine, rebuild_engine, require_replaceable_engine
 from edgeood.bundle.fusion import fuse, require_outputs
 from edgeood.bundle.graph_check import Reference, check_graph
+from edgeood.bundle.history import replace_bundle, unpack_earlier
 from edgeood.calibration.additions import Added, Additions
 from edgeood.calibration.artifact import Calibration
 from edgeood.calibration.settling import settle
@@ -18,8 +19,7 @@ from edgeood.calibration.threshold import require_enough
 from edgeood.checksums import sha256
 from edgeood.data.opening import Sampled, open_boxes_if_any, open_data
 from edgeood.errors import EdgeoodError, require_choice
-from edgeood.files import final_paths, staged
-from edgeood.graph import io
+from edgeood.files import final_paths, remove_with, staged
 from edgeood.options import StrPath, user_path
 from edgeood.results import GivenImages, UpdateResult
 from edgeood.runtime.backends import RuntimeChoice
@@ -36,17 +36,19 @@ class Changes:
     threshold: float | None
     outputs: tuple[str, ...]
     keep_strangers: bool
+    undo: bool
 
     def __post_init__(self) -> None:
         if self.false_alarm_rate is not None and self.threshold is not None:
             raise EdgeoodError("Give either --false-alarm-rate or --threshold, since each settles the other.")
         if self.threshold is not None and not abs(self.threshold) < names.WORST_SCORE / 2:
             raise EdgeoodError(f"A threshold must be a finite number, not {self.threshold}.")
-        if not self.outputs and all(
-            each is None for each in (self.data, self.reject, self.false_alarm_rate, self.threshold)
-        ):
+        given = (self.data, self.reject, self.false_alarm_rate, self.threshold, self.outputs or None)
+        if self.undo and any(each is not None for each in given):
+            raise EdgeoodError("--undo restores the version before as it was. Give other changes in a further update.")
+        if not self.undo and all(each is None for each in given):
             raise EdgeoodError(
-                "Nothing to update. Give --data, --reject, --false-alarm-rate, --threshold or --outputs."
+                "Nothing to update. Give --data, --reject, --false-alarm-rate, --threshold, --outputs or --undo."
             )
         for output in self.outputs:
             require_choice("--outputs", output, names.OPTIONAL_OUTPUTS)
@@ -73,7 +75,6 @@ def update(path: StrPath, out: StrPath | None, changes: Changes, choice: Runtime
         settle(rejected.calibration, score, rate=changes.false_alarm_rate, threshold=threshold), normal, rejected
     )
 
-    old_weights = io.own_weight_files(folder / names.MODEL_FILE)
     with staged(folder) as scratch:
         description, frame = replace(after.description, input=old.description.input), old.description.frame
         new = Bundle(fuse(network, score, after, outputs, gets_pixels=bool(frame)), description, old.path)
@@ -82,15 +83,37 @@ def update(path: StrPath, out: StrPath | None, changes: Changes, choice: Runtime
         after.save(scratch / names.CALIBRATION_FILE)
         engine = rebuild_engine(old, new, scratch, folder, choice.gpu)
         files = final_paths(scratch)
+        replace_bundle(folder, scratch, keep_earlier=True)
         _require_unchanged(old.path, version)
-    for name in old_weights:
-        (folder / name).unlink(missing_ok=True)
     return UpdateResult(
         **new.description.summary(),
         before=old.description.summary(),
         normal=_given(normal, score, before, after),
         rejected=_given(rejected, score, before, after),
         set_aside=normal.set_aside,
+        engine=engine,
+        files=files,
+    )
+
+
+def undo(path: StrPath, out: StrPath | None) -> UpdateResult:
+    present = Bundle.open(path)
+    folder = present.folder if out is None else user_path(out)
+    require_replaceable_bundle(folder)
+    with staged(folder) as scratch:
+        outdated = unpack_earlier(present.folder, scratch)
+        earlier, files = Bundle.open(scratch), final_paths(scratch)
+        engine = describe_engine(earlier)
+        if folder.samefile(present.folder):
+            remove_with(scratch, outdated)
+        else:
+            replace_bundle(folder, scratch, keep_earlier=True)
+    return UpdateResult(
+        **earlier.description.summary(),
+        before=present.description.summary(),
+        normal=None,
+        rejected=None,
+        set_aside=[],
         engine=engine,
         files=files,
     )

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from edgeood.data.classes import Classes
 from edgeood.data.frame_format import FrameFormat
 from edgeood.data.preprocessing import InputSpec
 from edgeood.errors import EdgeoodError
+from edgeood.files import finish_commit
 from edgeood.names import CLASSIFIER, METADATA_KEY, MODEL_FILE, WITH_CLASSES
 from edgeood.options import StrPath, user_path
 from edgeood.records import RecordReader
@@ -102,6 +104,8 @@ def model_path(bundle: StrPath) -> Path:
     """The graph of an exported folder, or the file itself."""
     given = user_path(bundle)
     path = given / MODEL_FILE if given.is_dir() else given
+    with suppress(OSError):  # on a disk that this user may only read, the graph is still whole
+        finish_commit(path.parent)
     if not path.is_file():
         raise EdgeoodError(f"{path} does not exist. Give the folder that `edgeood export` wrote.")
     return path
