@@ -14,7 +14,7 @@ from common import heading, row
 from torch import nn
 
 import edgeood
-from edgeood.calibration.artifact import Calibration
+from edgeood.calibration.loading import load_calibration
 
 TIMM = """resnet18 resnetv2_50x1_bit densenet121 mobilenetv2_100 mobilenetv3_large_100 mobilenetv4_conv_small
 convnext_atto efficientnet_b0 regnety_002 ghostnet_100 inception_v3 dla34 hrnet_w18_small repvgg_a0
@@ -95,7 +95,7 @@ def main():
             row(
                 name,
                 edgeood.inspect(out)["opset"],
-                describe(Calibration.load(Path(out, "calibration.npz")).anatomy.hidden),
+                describe(load_calibration(Path(out, "calibration.npz")).taps[:-1]),
             )
     sys.exit(failures)
 

@@ -9,8 +9,11 @@ from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
+from edgeood.calibration.cross_fitting import cross_fit, fit_condition
 from edgeood.calibration.deployed import open_network
 from edgeood.calibration.labels import choose_labels
+from edgeood.calibration.samples import Samples
+from edgeood.calibration.selection import Fit
 from edgeood.data.opening import open_data
 from edgeood.evaluation.metrics import separation
 from edgeood.recipe import Recipe
@@ -76,6 +79,15 @@ def stored_features(model, folders, **options):
                 found.rows(choose_labels(data, found.records[found.usable], prepared.source.classes, "auto")[0])
             )
         yield prepared, rows
+
+
+def fitted_on(score, rows, rate=0.05):
+    """The whole score and its threshold, with every row taken for a different, unseen image of one condition."""
+    everyone = np.arange(len(rows))
+    own = cross_fit(score, rows, everyone, everyone, rate)
+    images = fit_condition(score, rows, everyone, np.ones(len(rows), bool), own, {}, None)
+    fit = Fit(own.statistics, Samples((images,), {}), [])
+    return fit.whole(score)[0], fit.threshold(score, rate)
 
 
 def detectors(module):

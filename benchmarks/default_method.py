@@ -10,10 +10,9 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from common import DENSENET, VIT, arguments, figures, heading, row, stored_features
+from common import DENSENET, VIT, arguments, figures, fitted_on, heading, row, stored_features
 
 from edgeood import scores
-from edgeood.calibration.threshold import cross_fit, threshold_for
 from edgeood.graph.head import Head
 from edgeood.scores.stored import StoredScore
 
@@ -57,9 +56,9 @@ def measure(method, anatomy, sets):
     """The miss rate, and the false-alarm rate at a threshold set for 5% as with --unseen."""
     fit, *tests = sets
     score = scores.METHODS[method](anatomy)
-    fitted = cross_fit(score, fit, np.arange(len(fit)), 0.05)
-    inside, *outside = map(StoredScore(score, fitted.statistics).of_rows, tests)
-    return 100 - figures(inside, outside)[1], 100 * np.mean(inside > threshold_for(fitted.held_out, 0.05).value)
+    fitted, threshold = fitted_on(score, fit)
+    inside, *outside = map(StoredScore(score, fitted).of_rows, tests)
+    return 100 - figures(inside, outside)[1], 100 * np.mean(inside > threshold)
 
 
 def main():

@@ -1,8 +1,9 @@
-"""Every check that needs a GPU, with TensorRT or TensorRT-RTX. It downloads nothing, and exits non-zero on a miss.
+"""Every check that needs a GPU, on TensorRT or TensorRT-RTX, or else on ONNX Runtime's CUDA provider.
 
-First the tests marked `gpu`: each precision, uint8 input, NaN, changing batch sizes and verdicts against the CPU.
-Then a full-size network with random weights: its engine against its graph, fused / forward, and eager PyTorch running
-the method of Dadalto et al. It needs the `torch` and `test` extras beside a GPU install.
+It downloads nothing, and exits non-zero on a miss. With TensorRT it first runs the tests marked `gpu`, which take the
+`test` extra. Then a full-size network with random weights, in each precision: its verdicts against the CPU's, as
+exported and after an update, what is not finite, fused / forward, and eager PyTorch with the method of Dadalto et al.
+`--runtime cpu` rehearses all that without a GPU. It needs the `torch` extra.
 """
 
 import argparse
@@ -19,8 +20,8 @@ import torch
 from common import heading, row
 
 import edgeood
-from edgeood.runtime import cuda
-from edgeood.runtime.backends import TensorRT
+from edgeood.ort_library import onnxruntime
+from edgeood.runtime.backends import BACKENDS
 from edgeood.runtime.engine_builder import require_builder
 from edgeood.runtime.tensorrt_library import tensorrt_version
 from edgeood.timing import interleave, ratio
@@ -30,7 +31,6 @@ LEAST_SPEED_UP = 5
 LEAST_SAME_VERDICTS = 0.97
 CLASSES = 10
 TAPS = ["layer1", "layer2", "layer3", "layer4", "global_pool", "fc"]  # the paper's
-TORCH_DEVICE = "cuda"
 
 
 def made_up_images(count, seed):
@@ -85,17 +85,33 @@ class EagerProjection:
         return torch.stack([(z @ self.prototypes[name].T * softmax).sum(dim=1) for name, z in self.pooled.items()], 1)
 
 
-def measure(network, peer, precision, calibration, fresh):
-    with tempfile.TemporaryDirectory() as out:
-        edgeood.export(network, calibration, out, precision=precision, engine=True, runtime="cpu", cache=False)
-        engine, graph = edgeood.load(out, "tensorrt"), edgeood.load(out, "cpu")
-        same = float(np.mean(engine(fresh).is_ood == graph(fresh).is_ood))
-        results = edgeood.bench(out, batch_sizes=list(MOST_OVERHEAD), seconds=2, runtime="tensorrt")["results"]
+def same_verdicts(out, runtime, fresh):
+    """Singly and in a batch, since those take other kernels."""
+    found, expected = edgeood.load(out, runtime), edgeood.load(out, "cpu")(fresh).reason
+    reasons = [*found(fresh).reason, *(found(each).reason for each in fresh[::8])]
+    return float(np.mean([one == other for one, other in zip(reasons, [*expected, *expected[::8]], strict=True)]))
+
+
+def measure(network, peer, precision, calibration, fresh, runtime):
+    fresh = fresh.copy()
+    fresh[0, 0, 0, 0], fresh[1, 0, 0, 0], fresh[2:12] = np.nan, np.inf, 0.6 * fresh[2:12] - 0.5
+    target = "tensorrt" if precision == "int8" else None  # the form that GPUs take
+    with tempfile.TemporaryDirectory() as folder:
+        out, updated, has_engine = Path(folder, "out"), Path(folder, "updated"), runtime == "tensorrt"
+        edgeood.export(
+            network, calibration, out, precision=precision, target=target, engine=has_engine, cache=False, runtime="cpu"
+        )
+        site, examples = (made_up_images(count, seed)[0].numpy() for count, seed in ((30, 3), (10, 4)))
+        edgeood.update(out, updated, data=0.6 * site - 0.5, reject=examples[:, ::-1], force=True, runtime=runtime)
+        same = min(same_verdicts(each, runtime, fresh) for each in (out, updated))
+        engine = edgeood.load(out, runtime)
+        same *= not engine(fresh[:2]).is_valid.any()
+        results = edgeood.bench(out, batch_sizes=list(MOST_OVERHEAD), seconds=2, runtime=runtime)["results"]
     overheads = {each["batch"]: each["ratio"]["median"] for each in results}
     # Both start from an array on the host, and end with the score there.
     calls = {
-        "peer": lambda: peer(torch.from_numpy(fresh[:1]).to(TORCH_DEVICE)).cpu(),
-        "ours": lambda: engine(fresh[:1]),
+        "peer": lambda: peer(torch.from_numpy(fresh[-1:]).to(peer.reference.device)).cpu(),
+        "ours": lambda: engine(fresh[-1:]),
     }
     times = interleave(calls, 2, warm_up=10)
     speed_up = ratio(times["peer"], times["ours"])["median"]
@@ -104,36 +120,48 @@ def measure(network, peer, precision, calibration, fresh):
     return same >= LEAST_SAME_VERDICTS and is_cheap and speed_up >= LEAST_SPEED_UP
 
 
+def starts(runtime):
+    try:
+        BACKENDS[runtime]().require()
+        if runtime == "tensorrt":
+            require_builder(0)
+    except edgeood.EdgeoodError as problem:
+        print(f"Not on {runtime}: {problem}", flush=True)
+        return False
+    return True
+
+
 @torch.no_grad()
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--model", default="resnet50", help="a ResNet of timm's")
     parser.add_argument("--precisions", nargs="+", default=["fp16", "int8", "fp32"])
+    parser.add_argument("--runtime", choices=list(BACKENDS), help="Default: tensorrt, or else cuda.")
     given, started = parser.parse_args(), time.monotonic()
-    try:
-        TensorRT().require()
-        require_builder(0)
-    except edgeood.EdgeoodError as problem:
-        sys.exit(f"Nothing was checked: {problem}")
-    print(f"{cuda.gpu_name(0)}, {tensorrt_version()}", flush=True)
-
-    tests = Path(__file__).parent.parent / "tests"
-    files = [tests / "test_running_engines.py", tests / "test_tensorrt.py"]
-    pytest = [sys.executable, "-m", "pytest", "-q", "-n", "4", "-m", "gpu", "--tb=short", *files]
-    passed = subprocess.run(pytest, check=False).returncode == 0
+    runtime = next(filter(starts, [given.runtime] if given.runtime else ["tensorrt", "cuda"]), None)
+    if runtime is None:
+        sys.exit("Nothing was checked.")
+    device, passed = "cpu" if runtime == "cpu" else "cuda", True
+    library = tensorrt_version() if runtime == "tensorrt" else f"ONNX Runtime {onnxruntime().__version__}"
+    print(f"{'No GPU' if runtime == 'cpu' else torch.cuda.get_device_name(0)}, {library}", flush=True)
+    if runtime == "tensorrt":
+        tests = Path(__file__).parent.parent / "tests"
+        files = [tests / "test_running_engines.py", tests / "test_tensorrt.py"]
+        pytest = [sys.executable, "-m", "pytest", "-q", "-n", "4", "-m", "gpu", "--tb=short", *files]
+        passed = subprocess.run(pytest, check=False).returncode == 0
 
     images, labels = made_up_images(100, seed=1)
     fresh = torch.cat([made_up_images(80, seed=2)[0], torch.randn(20, 3, 224, 224)]).numpy()
-    model = classifier(given.model, images.to(TORCH_DEVICE), labels.to(TORCH_DEVICE))
+    model = classifier(given.model, images.to(device), labels.to(device))
     with tempfile.TemporaryDirectory() as folder:
         network = Path(folder, "network.onnx")  # converted once for all precisions
         shapes = ({0: torch.export.Dim.DYNAMIC},)
         torch.onnx.export(model.cpu(), (images[:2],), network, dynamic_shapes=shapes, verbose=False)
-        peer = EagerProjection(model.to(TORCH_DEVICE), images.to(TORCH_DEVICE), labels.to(TORCH_DEVICE))
+        peer = EagerProjection(model.to(device), images.to(device), labels.to(device))
         heading(given.model, "Same verdicts", "Fused / forward at 1", "at 32", "Eager PyTorch / ours at 1")
         for precision in given.precisions:
             try:
-                passed &= measure(network, peer, precision, (images.numpy(), labels.numpy()), fresh)
+                passed &= measure(network, peer, precision, (images.numpy(), labels.numpy()), fresh, runtime)
             except edgeood.EdgeoodError as problem:
                 row(precision, " ".join(str(problem).split()))
                 passed = False

@@ -17,9 +17,9 @@ from common import heading, row
 from PIL import Image
 
 import edgeood
+from edgeood.calibration.cross_fitting import cross_fit
 from edgeood.calibration.extraction import Extracted
 from edgeood.calibration.store import RECORD, Store
-from edgeood.calibration.threshold import cross_fit
 from edgeood.data.folders import find_images
 from edgeood.graph.anatomy import Anatomy
 from edgeood.graph.head import Head
@@ -103,7 +103,8 @@ def write_rows(folder, count):
 def fit(folder, method):
     store = Store(folder, shared_features(resnet_like()))
     extracted = Extracted(store, store.records())
-    cross_fit(METHODS[method](resnet_like()), extracted.rows(), extracted.records["digest"], 0.05)
+    rows = extracted.rows()
+    cross_fit(METHODS[method](resnet_like()), rows, extracted.records["digest"], np.arange(len(rows)), 0.05)
 
 
 def rows(given, scratch):

@@ -86,7 +86,7 @@ def export(
         out: The folder to write.
         calibration: A file from `calibrate`, instead of `data`.
         reject: Examples of what must be flagged, in any form that `data` takes.
-        outputs: More outputs of the graph: `p_value`, `trajectory`, `reason`, `heatmap`.
+        outputs: More outputs of the graph: `p_value`, `trajectory`, `heatmap`.
         engine: Also build a TensorRT engine.
         every: Take one in so many of a video's frames.
         boxes: Take the boxes of each image's YOLO label file. With `labels="true"` its class ids are the model's.
@@ -214,6 +214,8 @@ def update(
     threshold: float | None = None,
     outputs: Sequence[str] = (),
     keep_strangers: bool = False,
+    replace: bool = False,
+    force: bool = False,
     undo: bool = False,
     every: int = 1,
     boxes: bool = False,
@@ -225,12 +227,14 @@ def update(
     Args:
         bundle: The folder that `export` or `update` wrote.
         out: Another folder to write, instead of changing that one.
-        data: Normal images from one site. About 30 are enough.
+        data: Normal images. About 30 are enough for each new condition, such as a site or the nights.
         reject: Examples of what must be flagged.
         false_alarm_rate: The share of fresh normal images to flag.
         threshold: The score above which to flag, instead of a rate. Later updates keep it.
         outputs: Outputs to add to those that the graph has.
         keep_strangers: Do not set aside images of `data` that are unlike the rest of it.
+        replace: Start afresh from `data`, and forget the earlier images and examples.
+        force: Take `data` as normal, whatever that costs in detection.
         undo: Restore the version before, instead of changing anything.
         every: Take one in so many of a video's frames.
         boxes: Take the boxes of each image's YOLO label file. A `reject` that has none is taken whole.
@@ -242,7 +246,7 @@ def update(
 
     data, reject = (None if each is None else _sampled(each, every, boxes) for each in (data, reject))
     rate = None if false_alarm_rate is None else float(false_alarm_rate)
-    changes = pipeline.Changes(data, reject, rate, threshold, tuple(outputs), keep_strangers, undo)
+    changes = pipeline.Changes(data, reject, rate, threshold, tuple(outputs), keep_strangers, replace, force, undo)
     return pipeline.undo(bundle, out) if undo else pipeline.update(bundle, out, changes, RuntimeChoice(runtime, gpu))
 
 

@@ -23,7 +23,8 @@ REASONS = (
 )
 
 PREFIX = "edgeood/"  # of every node and tensor that edgeood adds
-RESTORED_REASON = f"{PREFIX}{REASON}"  # what `load` adds to a graph that has no such output
+OWN_REASON = f"{PREFIX}{REASON}"  # its name where the network has an output of that name itself
+PARTS = f"{PREFIX}parts"  # the tensor of which the largest is the score
 GLIMPSE = f"{PREFIX}glimpse"  # a few of the input's values, by which a monitor tells scenes apart without logits
 METADATA_KEY = "edgeood"
 

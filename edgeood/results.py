@@ -41,7 +41,8 @@ class DetectorSummary(Record):
     set_aside_images: int
     self_test: dict[str, float]  # the share of each fault that is caught
     threshold_is_fixed: bool
-    further_sites: tuple[dict[str, Any], ...]  # each one's scenes, expected_false_alarm_rate and false_alarm_range
+    conditions: tuple[dict[str, Any], ...]  # each one's scenes, expected_false_alarm_rate and false_alarm_range
+    further_sites: tuple[dict[str, Any], ...]  # those after the first
     rejected_examples: int
     rejects_caught: float | None  # the share of those examples that a fit without them flags
     updates: tuple[dict[str, Any], ...]  # each one's time, normal_images, rejected_examples, rate and threshold
@@ -192,6 +193,7 @@ class SetSummary(Record):
     images: int
     unreadable: int
     also_in_calibration: int | None  # None if the bundle's calibration is missing
+    also_rejected: int | None  # given as examples to reject
     intervals: dict[str, Interval]  # by the name of the figure
 
 

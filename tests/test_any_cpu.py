@@ -64,7 +64,7 @@ def test_int8_gives_the_same_scores_without_vnni(export, cnn, vit, foreign, tmp_
     subprocess.run([*haswell, *graphs, foreign["qdq"]], check=True, capture_output=True)
 
     for path in graphs:
-        here, (_, scores, verdicts) = networks.run(path, batch), np.load(f"{path}.npz").values()
+        here, (_, scores, verdicts, *_) = networks.run(path, batch), np.load(f"{path}.npz").values()
         # A float layer that adds in another order can move a value across a rounding step, but only rarely.
         assert np.median(np.abs(scores - here["ood_score"])) < 1e-4
         np.testing.assert_array_equal(verdicts, here["is_ood"])

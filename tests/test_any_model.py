@@ -49,7 +49,7 @@ def test_its_own_outputs_come_first_and_stay_as_they_were(exported):
     _, model, out = exported
     for image in planes(FRESH[:3])[:, None]:
         ((name, own),), found = run(model, image).items(), run(out / "model.onnx", image)
-        assert list(found) == [name, "ood_score", "is_ood"]
+        assert list(found) == [name, "ood_score", "is_ood", "reason"]
         np.testing.assert_allclose(found[name], own, atol=1e-5)
     for each, image in zip(edgeood.load(out, "cpu")(FRESH[:3]), planes(FRESH[:3]), strict=True):
         np.testing.assert_allclose(each.outputs[name], run(model, image[None])[name], atol=1e-5)
@@ -155,7 +155,7 @@ def test_an_option_overrides_the_kind(export, cnn, source, command, photos, tmp_
         "export", cnn, "--data", photos, "--mean", 0.5, "--std", 0.5, "--kind", "embedding", "-o", tmp_path
     )
     assert "embedding; if that is wrong, give --kind" in printed.stdout
-    assert list(edgeood.inspect(tmp_path).outputs) == ["scores", "ood_score", "is_ood"]
+    assert list(edgeood.inspect(tmp_path).outputs) == ["scores", "ood_score", "is_ood", "reason"]
     with pytest.raises(edgeood.EdgeoodError, match="No output comes from one score per class"):
         export(source, NORMAL, kind="classifier", **RAW)
 
@@ -215,7 +215,13 @@ def test_triton_does_not_batch_what_takes_one_image(export, save, tmp_path):
     config = text_format.Parse((tmp_path / "edgeood/config.pbtxt").read_text(), model_config_pb2.ModelConfig())
     assert (config.max_batch_size, config.HasField("dynamic_batching")) == (0, False)
     shapes = {each.name: list(each.dims) for each in (*config.input, *config.output)}
-    assert shapes == {"image": [1, 3, SIDE, SIDE], "boxes": [-1, 4], "ood_score": [1, 1], "is_ood": [1, 1]}
+    assert shapes == {
+        "image": [1, 3, SIDE, SIDE],
+        "boxes": [-1, 4],
+        "ood_score": [1, 1],
+        "is_ood": [1, 1],
+        "reason": [1, 1],
+    }
 
 
 def test_deepstream_keeps_a_letterbox(export, source, tmp_path, caplog):

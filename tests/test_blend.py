@@ -52,8 +52,7 @@ def test_a_stray_prediction_does_not_open_a_class(detector, cnn, method):
     ).is_ood.all()
 
 
-@pytest.mark.parametrize("method", ["blend", "composite"])
 @pytest.mark.parametrize("family", ["cnn", "vit"])
-def test_its_score_is_about_zero_for_a_usual_image_and_one_at_the_edge(detector, request, family, method):
-    scores = detector(request.getfixturevalue(family), inputs(1000), method=method)(inputs(1000, seed=1)).ood_score
+def test_its_score_is_about_zero_for_a_usual_image_and_one_at_the_edge(detector, request, family):
+    scores = detector(request.getfixturevalue(family), inputs(1000), method="blend")(inputs(1000, seed=1)).ood_score
     assert np.quantile(scores, [0.5, 0.95]) == pytest.approx([0.1, 1.05], abs=0.25)

@@ -72,7 +72,7 @@ def test_near_copies_are_one_scene_in_any_order(detector, cnn, method):
     copies = (pictures(60)[0].repeat(8, axis=0) + random.normal(0, 1.5, (480, 16, 16, 3))).clip(0, 255).round()
     for frames in (copies, random.permutation(copies)):
         found = detector(cnn, frames.astype(np.uint8), method=method, **HALF)
-        assert found.description.scenes == pytest.approx(60, abs=3)
+        assert 50 <= found.description.scenes <= 60  # two pictures of one class may be as near as copies
         assert found(pictures(1000, seed=1)[0]).is_ood.mean() < 0.1
 
 

@@ -7,10 +7,9 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
-from networks import HALF, inputs, normalised, pictures
+from networks import HALF, inputs, pictures
 from onnx import numpy_helper
 from scipy.spatial.distance import cdist
-from scipy.special import softmax
 
 import edgeood
 from edgeood.bundle.bundle import Bundle
@@ -21,7 +20,7 @@ from edgeood.calibration.store import Store
 from edgeood.data.preprocessing import InputSpec, Preprocessing
 from edgeood.graph.builder import Builder
 from edgeood.scores.features import ScoreBuilder, picture_statistics
-from edgeood.scores.gross_faults import fit_limits
+from edgeood.scores.whole import emit_measures
 
 
 def gross_faults(frames):
@@ -59,17 +58,21 @@ def test_a_uint8_bundles_bare_network_gives_the_same_statistics(export, cnn, pho
     np.testing.assert_allclose(found, reference_statistics(frames), atol=1e-4)
 
 
+def measures_of(out, batch):
+    bundle = Bundle.open(out)
+    fitted, op = bundle.calibration.fitted, ScoreBuilder(bundle.network())
+    measures = emit_measures(op, bundle.score(bundle.calibration), fitted.statistics, [fitted.conditions[0].appearance])
+    op.output("measures", measures.emit(op), len(measures.readouts))
+    return dict(zip(measures.readouts, networks.run(ir.to_proto(op.model), batch)["measures"].T, strict=True))
+
+
 def test_margin_and_texture_follow_their_definitions(export, cnn, monkeypatch):
     monkeypatch.setattr("edgeood.calibration.alterations.CHANGES", CHANGES | {"retaken": lambda pixels, _: pixels})
-    bundle, fresh = Bundle.open(export(cnn, inputs(200), keep_strangers=True, **HALF)), inputs(9, seed=1)
-    score, statistics = bundle.score(bundle.calibration), bundle.calibration.statistics
-    op = ScoreBuilder(bundle.network())
-    op.output("measures", score.emit(op, statistics), 13)
-    found = networks.run(ir.to_proto(op.model), fresh)["measures"]
+    fresh, labelled = inputs(9, seed=1), (inputs(200), pictures(200)[1])
+    found = measures_of(export(cnn, labelled, keep_strangers=True, cache=False, **HALF), fresh)
 
     logits = networks.run(cnn, fresh)["scores"]
-    np.testing.assert_allclose(found[:, 2], logits.mean(axis=1) - logits.max(axis=1), atol=1e-4)
-    np.testing.assert_allclose(found[:, 8:], softmax(logits, axis=1), atol=1e-5)
+    np.testing.assert_allclose(found["margin"], logits.mean(axis=1) - logits.max(axis=1), atol=1e-4)
     known, means = (
         [each.mean(axis=(2, 3)) for each in networks.tensors(cnn, x, ["stage1", "stage2"])]
         for x in (inputs(200), fresh)
@@ -79,24 +82,20 @@ def test_margin_and_texture_follow_their_definitions(export, cnn, monkeypatch):
     covariance = np.cov(known, rowvar=False, bias=True)
     covariance = 0.7 * covariance + 0.3 * np.trace(covariance) / 24 * np.eye(24)
     distance = cdist(means, known.mean(axis=0)[None], "mahalanobis", VI=np.linalg.inv(covariance))[:, 0]
-    np.testing.assert_allclose(found[:, 4], np.log(distance / np.sqrt(24)), atol=1e-3)
+    np.testing.assert_allclose(found["texture"], distance / np.sqrt(24), atol=1e-3)
 
 
-def test_a_steady_camera_is_not_flagged_for_a_little_more_light(export, cnn, monkeypatch):
+def test_a_steady_camera_is_not_flagged_for_a_little_more_light(detector, cnn, monkeypatch):
     def frames(seed, gain):
         scene = np.random.default_rng(seed).normal(gain * pictures(1)[0], 1, (200, 16, 16, 3))
-        return normalised(scene.clip(0, 255).round().astype(np.uint8))
+        return scene.clip(0, 255).round().astype(np.uint8)
 
-    def texture_rise():
-        bundle = Bundle.open(export(cnn, frames(0, 1), cache=False, **HALF))
-        op = ScoreBuilder(bundle.network())
-        op.output("measures", bundle.score(bundle.calibration).emit(op, bundle.calibration.statistics), 13)
-        usual, lit = (networks.run(ir.to_proto(op.model), frames(1, gain))["measures"][:, 4] for gain in (1, 1.04))
-        return np.median(lit) - np.median(usual)
+    def flagged():
+        return detector(cnn, frames(0, 1), cache=False, **HALF)(frames(1, 1.02)).is_ood.mean()
 
-    with_retakes = texture_rise()
+    assert flagged() < 0.1
     monkeypatch.setattr("edgeood.calibration.alterations.CHANGES", CHANGES | {"retaken": lambda pixels, _: pixels})
-    assert with_retakes < 0.25 * texture_rise()
+    assert flagged() > 0.5
 
 
 @pytest.fixture(scope="module")
@@ -122,35 +121,20 @@ def test_gross_faults_are_caught_from_a_poor_folder(detector, saturated, folder,
     assert all(found(each).is_ood.mean() >= 0.95 for each in gross_faults(fresh).values())
 
 
-@pytest.mark.parametrize("classes", [99, 100])
-def test_with_many_classes_the_picture_counts_for_quality_alone(export, save, classes):
-    g = networks.Graph(["N", 3, 16, 16])
-    g.Gemm(g.Flatten(g.GlobalAveragePool(networks.cnn_body(g, g.input))), g.normal(24, classes, fan_in=24), name="out")
-    out = export(save(g.model(out=["N", classes])), pictures(200)[0], **HALF)
-    _, in_content, in_quality = Bundle.open(out).calibration.statistics["mixing"][5, :3]
-    assert (in_content > 0, in_quality > 0) == (classes < 100, True)
-    assert all(edgeood.load(out)(each).is_ood.all() for each in gross_faults(pictures(20, seed=9)[0]).values())
-
-
-def test_no_class_bears_most_of_the_false_alarms(detector, cnn, monkeypatch):
-    def varied(seed):
-        frames, labels = pictures(3000, seed=seed)
-        grain = np.random.default_rng(seed).normal(0, 7, frames.shape) * (labels == 0).reshape(-1, 1, 1, 1)
-        return (frames + grain).clip(0, 255).astype(np.uint8), labels  # one class is rougher than the rest
-
-    def worst_rate():
-        frames, labels = varied(1)
-        return (np.bincount(labels, detector(cnn, varied(0), unseen=True, **HALF)(frames).is_ood) / 600).max()
-
-    evened = worst_rate()
-    monkeypatch.setattr("edgeood.scores.composite.FEWEST_TO_EVEN_OUT", 10**9)
-    assert evened < 0.8 * worst_rate()
-
-
 def test_the_self_test_is_printed_saved_and_follows_the_rate(cnn, photos, tmp_path, command):
     words = ["export", cnn, "-o", tmp_path]
     assert "100% covered, 100% blank" in command(*words, "--data", photos, "--mean", 0.5, "--std", 0.5).stdout
-    assert list(edgeood.inspect(tmp_path).self_test) == ["blurred", "dark", "overexposed", "noisy", "covered", "blank"]
+    assert list(edgeood.inspect(tmp_path).self_test) == [
+        "blurred",
+        "dark",
+        "overexposed",
+        "noisy",
+        "covered",
+        "blank",
+        "partly covered",
+        "misted",
+        "unrelated",
+    ]
 
     command(*words, "--data", photos, "--mean", 0.5, "--std", 0.5, "--method", "max-logit")
     saved = ["--calibration", tmp_path / "calibration.npz", "--json", "--false-alarm-rate"]
@@ -163,21 +147,29 @@ def test_a_default_detector_that_accepts_a_covered_lens_is_not_written(cnn, tmp_
     random = np.random.default_rng(0)
     frames[::2] = random.normal(random.uniform(2, 21, (100, 1, 1, 1)), 1.3, frames[::2].shape).clip(0, 255).round()
     with pytest.raises(edgeood.EdgeoodError, match=r"would accept .* of covered"):
-        edgeood.export(cnn, frames, tmp_path / "out", **HALF)
+        edgeood.export(cnn, frames, tmp_path / "out", keep_strangers=True, **HALF)
     assert not (tmp_path / "out").exists()
-    assert edgeood.export(cnn, frames, tmp_path / "out", method="knn", **HALF).self_test["covered"] < 0.5
+    assert edgeood.export(cnn, frames, tmp_path / "out", **HALF).set_aside == [f"row {n}" for n in range(0, 200, 2)]
+    assert (
+        edgeood.export(cnn, frames, tmp_path / "out", method="knn", keep_strangers=True, **HALF).self_test["covered"]
+        < 0.5
+    )
     assert "knn accepts" in caplog.text
 
 
 def test_a_loader_is_tested_too_and_further_passes_are_bounded(cnn, tmp_path, monkeypatch):
     runs, write = [], Store.write
     monkeypatch.setattr(Store, "write", lambda self, rows, *rest: (runs.append(len(rows)), write(self, rows, *rest)))
-    batches = (normalised(pictures(500, seed=seed)[0]) for seed in range(6))
-    assert edgeood.export(cnn, batches, tmp_path, **HALF).self_test["covered"] == 1
-    assert sum(runs) == 3000 + 512 + 64 + 6 * 32
+    batches = ((inputs(500, seed=seed), pictures(500)[1]) for seed in range(6))
+    assert edgeood.export(cnn, batches, tmp_path, cache=False, **HALF).self_test["covered"] == 1
+    assert sum(runs) == 3000 + 512 + 64 + 8 * 32 + 48
 
 
-def test_the_dimmest_of_a_few_images_does_not_pass_the_guard_against_darkness():
-    levels = np.append(np.linspace(-1, -0.5, 24), -4)
-    darkness, *_ = fit_limits(np.column_stack([levels, levels - 1]))
-    assert darkness == 4
+def test_a_worse_frame_scores_higher(bundle):
+    frames, detector = pictures(20, seed=9)[0], edgeood.load(bundle)
+    noise = np.random.default_rng(0).standard_normal(frames.shape)
+    darker = [frames * each for each in (1, 0.4, 0.15, 0.07, 0.03)]
+    noisier = [frames + each * noise for each in (0, 20, 40, 80)]
+    for series in (darker, noisier):
+        scores = [np.median(detector(each.clip(0, 255).astype(np.uint8)).ood_score) for each in series]
+        assert (np.diff(scores) > 1).all()

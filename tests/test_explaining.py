@@ -9,14 +9,11 @@ from pathlib import Path
 import networks
 import numpy as np
 import onnx
-import onnx_ir as ir
 import pytest
 from networks import HALF, normalised, pictures
 from PIL import Image
 
 import edgeood
-from edgeood.bundle.bundle import Bundle
-from edgeood.scores.features import ScoreBuilder
 
 V1 = Path(__file__).with_name("released") / "v1"
 FRESH = pictures(200, seed=50)[0]
@@ -40,34 +37,27 @@ def coded(export, cnn, photos):
     return export(cnn, photos, outputs=["reason", "heatmap"], **HALF)
 
 
-def test_the_code_names_the_part_that_fired(coded):
-    batch = normalised(np.concatenate([FRESH, DARK, between_classes()]))
-    batch[0, 0, 0, 0] = np.nan
-    found = networks.run(coded / "model.onnx", batch)
+def test_the_graph_gives_the_reason_of_every_flag(export, cnn):
+    bundle = export(cnn, pictures(500), unseen=True, **HALF)
+    grainy = (FRESH[:20] + np.random.default_rng(0).normal(0, 50, DARK.shape)).clip(0, 255).astype(np.uint8)
+    batch = normalised(np.concatenate([DARK, grainy, FRESH]))
+    batch[-1, 0, 0, 0] = np.nan
+    found = networks.run(bundle / "model.onnx", batch)
     codes = found["reason"][:, 0]
-    assert (codes.dtype, codes[0]) == (np.int32, 5)
+    assert (codes.dtype, codes[-1]) == (np.int32, 5)
     np.testing.assert_array_equal(codes != 0, found["is_ood"][:, 0])
-    assert (codes[200:220] == 3).all()
-
-    opened = Bundle.open(coded)
-    statistics, op = opened.calibration.statistics, ScoreBuilder(opened.network())
-    op.output("measures", opened.score(opened.calibration).emit(op, statistics), 13)
-    parts = networks.run(ir.to_proto(op.model), batch[1:])["measures"] @ statistics["mixing"] + statistics["offset"]
-    expected = np.array([1, 2, 3, 3, 3, 3])[parts.argmax(axis=1)] * found["is_ood"][1:, 0]
-    np.testing.assert_array_equal(codes[1:], expected)
-    assert set(expected) == {0, 1, 2, 3}
+    assert (codes[:40] == 3).all()
+    assert edgeood.load(bundle)(batch).reason[:1] == ["poor image"]
+    assert [each.key for each in onnx.load(bundle / "model.onnx").metadata_props] == ["edgeood"]
 
 
-def test_a_graph_without_that_output_gives_the_same_reasons_and_keeps_its_three_outputs(bundle, coded):
-    frames = np.concatenate([FRESH, DARK, between_classes()])
-    reasons = edgeood.load(bundle)(frames).reason
-    assert reasons == edgeood.load(coded)(frames).reason
-    assert {None, "poor image", "unlike its class"} <= set(reasons)
-    assert list(edgeood.load(bundle)(frames).outputs) == ["logits", "ood_score", "is_ood"]
-    assert [each.reason for each in edgeood.load(bundle).stream(frames)] == reasons
-    graph = onnx.load(bundle / "model.onnx").graph
-    assert [each.name for each in graph.output] == ["logits", "ood_score", "is_ood"]
-    assert "ArgMax" not in {node.op_type for node in graph.node}
+def test_a_networks_own_reason_keeps_its_name(export, cnn, save):
+    model = onnx.load(cnn)
+    model.graph.node.append(onnx.helper.make_node("Relu", ["embedding"], ["reason"]))
+    model.graph.output.append(onnx.helper.make_tensor_value_info("reason", 1, ["N", 24]))
+    edgeood.update(out := export(save(model), FRESH, **HALF), false_alarm_rate=0.1)
+    result = edgeood.load(out)(DARK)
+    assert (result.outputs["reason"].shape, set(result.reason)) == ((20, 24), {"poor image"})
 
 
 def test_a_class_name_cannot_pose_as_the_reasons_nodes(export, cnn):
@@ -75,7 +65,7 @@ def test_a_class_name_cannot_pose_as_the_reasons_nodes(export, cnn):
     assert edgeood.load(export(cnn, FRESH, classes=names, input="uint8", **HALF))(DARK[0]).reason == "poor image"
 
 
-def test_a_reason_is_that_of_the_site_which_gave_the_score(coded, tmp_path):
+def test_a_reason_is_that_of_the_nearest_condition(coded, tmp_path):
     tint = (0.3, 0.4, 0.6)
     edgeood.update(coded, tmp_path, data=(pictures(60, seed=1)[0] * tint).astype(np.uint8), false_alarm_rate=0.3)
     frames = (between_classes() * tint).astype(np.uint8)

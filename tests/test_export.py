@@ -24,12 +24,13 @@ def contents(folder):
 
 
 @pytest.mark.parametrize("batch", [1, 2, 37])
-def test_onnxruntime_alone_gets_the_three_outputs(bundle, cnn, batch):
+def test_onnxruntime_alone_gets_the_outputs(bundle, cnn, batch):
     found = networks.run(bundle / "model.onnx", inputs(batch, seed=1))
     assert [(name, each.shape, each.dtype) for name, each in found.items()] == [
         ("logits", (batch, 5), np.float32),
         ("ood_score", (batch, 1), np.float32),
         ("is_ood", (batch, 1), bool),
+        ("reason", (batch, 1), np.int32),
     ]
     np.testing.assert_allclose(found["logits"], networks.run(cnn, inputs(batch, seed=1))["scores"], atol=1e-5)
 

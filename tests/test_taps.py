@@ -83,4 +83,4 @@ def test_the_taps_are_the_stages_and_are_pooled_over_the_right_axes(export, fami
     members = logits.argmax(1) == logits.argmax(1).min()
     expected = torch.cat([torch.nn.functional.normalize(pool(family, each)[members].mean(0), dim=0) for each in seen])
     with np.load(out / "calibration.npz") as saved:
-        np.testing.assert_allclose(saved["statistics/prototypes"][0, : len(expected)], expected, atol=1e-4)
+        np.testing.assert_allclose(saved["fitted/statistics/prototypes"][0, : len(expected)], expected, atol=1e-4)

@@ -139,5 +139,5 @@ def test_a_nan_in_anything_that_the_score_reads_is_flagged_where_operators_swall
     for name in read:
         spoiled = {each: array.astype(np.float32) for each, array in tensors.items()}
         spoiled[name][1].flat[0] = np.nan
-        scores, verdicts = score.run(None, spoiled)
+        scores, verdicts, *_ = score.run(None, spoiled)
         assert (scores[0] < 1e30, scores[1], verdicts[1]) == (True, np.float32(1e38), True), name

@@ -21,6 +21,7 @@ from edgeood.scores import METHODS
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 IMAGES_A_FAULT = 30
+LEFT_OUT = ("signs", "vegetables")  # domains that had no say in any choice
 
 
 class Case:
@@ -32,6 +33,7 @@ class Case:
         self.images["faults"] = np.concatenate(
             [faults.apply(each, draw(test, IMAGES_A_FAULT, seed), seed) for seed, each in enumerate(faults.FAULTS)]
         )
+        self.images["mostly covered"] = faults.apply(faults.mostly_covered, draw(test, IMAGES_A_FAULT, 0))
         request = Request.of(mean=MEAN, std=STD, runtime="cpu")
         self.model = folder / "network.onnx"
         self.network = open_network(self.model, open_data(test), Recipe(), request)
@@ -40,11 +42,14 @@ class Case:
         self.extractor = self.network.extractor(list(self.scores.values()), request)
 
     def labelled(self, part):
+        part = part if part in self.images else "train"  # of a domain that has no unseen images to spare
         return self.images[part], self.images[f"{part}_labels"]
 
     def selected(self, data, **options):
         """What an export makes of these calibration images."""
-        return select(self.network, self.extractor, open_data(data), Recipe(**options))
+        return select(
+            self.network.anatomy, self.network.source.classes, self.extractor, open_data(data), Recipe(**options)
+        )
 
     @contextmanager
     def rows(self, part):
@@ -59,7 +64,7 @@ def draw(images, count, seed):
 def arguments(description):
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", type=Path, help="the folder that train.py wrote")
-    parser.add_argument("--only", default="*", metavar="GLOB", help="of the cases' names")
+    parser.add_argument("--only", nargs="+", default=["*"], metavar="GLOB", help="of the cases' names")
     return parser
 
 
@@ -70,8 +75,9 @@ def _on_case(function, methods, folder):
 
 def over_cases(function, given, methods):
     """What the function gives for each case, by the case's name."""
+    folders = sorted({folder for pattern in given.only for folder in given.cases.glob(pattern)})
     with ProcessPoolExecutor(cores(), multiprocessing.get_context("spawn")) as pool:
-        return dict(pool.map(partial(_on_case, function, methods), sorted(given.cases.glob(given.only))))
+        return dict(pool.map(partial(_on_case, function, methods), folders))
 
 
 def table(heading, rows):

@@ -54,14 +54,22 @@ def from_three_folders(train, unseen, test, known, **traits):
     return Domain(*(labelled([part[index] for index in known]) for part in (train, unseen, test)), new, **traits)
 
 
-def fashion(folder):
+def grocery(folder):
+    """Each split holds near copies of its own images, so neither is dealt into two, and there is no `unseen`."""
+    train, test = by_class(folder / "train"), by_class(folder / "test")
+    return from_three_folders(
+        train, [[]] * len(train), test, [each for each in range(len(train)) if each % 5 in (0, 2, 3)]
+    )
+
+
+def fashion(folder, part="t10k", each_class=250):
     with (
-        gzip.open(folder / "t10k-images-idx3-ubyte.gz") as images,
-        gzip.open(folder / "t10k-labels-idx1-ubyte.gz") as ids,
+        gzip.open(folder / f"{part}-images-idx3-ubyte.gz") as images,
+        gzip.open(folder / f"{part}-labels-idx1-ubyte.gz") as ids,
     ):
         pixels = np.frombuffer(images.read(), np.uint8, offset=16).reshape(-1, 28, 28)
         labels = np.frombuffer(ids.read(), np.uint8, offset=8)
-    classes = [list(pixels[labels == label][:250]) for label in range(10)]
+    classes = [list(pixels[labels == label][:each_class]) for label in range(10)]
     return from_one_folder(classes, [0, 1, 2, 3, 5, 7, 8], is_small=True)
 
 
@@ -79,6 +87,8 @@ def load_domains(root, fashion_folder):
             may_flip=False,
         ),
         "imagenette": from_three_folders(*zip(*nette, strict=True), by_class(root / "imagenette/test"), range(7)),
+        "packages": grocery(root / "grocery/packages"),
+        "vegetables": grocery(root / "grocery/vegetables"),
         "fashion": fashion(fashion_folder),
     }
 

@@ -55,6 +55,27 @@ def half_blocked(image, random):
     return np.where(_smooth_field(image, random) > 0.5, random.uniform(0, 40), image)
 
 
+def mostly_covered(image, random):
+    """Three quarters, from one side, with a soft edge."""
+    way = np.rot90(np.linspace(0, 1, image.height)[:, None] * np.ones(image.width), random.randint(4))
+    cover = np.clip((0.75 - way) * 15 + 0.5, 0, 1)[..., None]
+    return cover * covered(image, random) + (1 - cover) * np.asarray(image)
+
+
+def wet(image, random):
+    """Condensation over much of the lens, which scatters the light where it lies."""
+    film = np.clip(2.5 * _smooth_field(image, random) - random.uniform(0, 0.8), 0, 1)
+    scattered = np.asarray(image.filter(ImageFilter.GaussianBlur(image.width * random.uniform(0.015, 0.04))))
+    return film * (0.75 * scattered + 0.3 * np.mean(image)) + (1 - film) * np.asarray(image)
+
+
+def turned(image, random):
+    """By a tenth to a fifth of the view. What comes into it is a mirror image."""
+    way = round(image.width * random.uniform(0.1, 0.2))
+    start = random.choice([0, 2 * way])
+    return np.pad(image, [(0, 0), (way, way), (0, 0)], mode="reflect")[:, start : start + image.width]
+
+
 def torn(image, random):
     """A transfer that broke off: the last row is repeated."""
     return np.asarray(image)[np.minimum(np.arange(image.height), round(image.height * random.uniform(0.2, 0.5)))]

@@ -1,12 +1,12 @@
 """Train small networks as users do, each on part of a domain's classes, and save them with their images.
 
-DATA holds cifar10, trash, signs, imagenette, imagenet and ood, laid out as docs/benchmarks.md says. A case that is
-already in OUT is passed over, so several processes can share the work.
+DATA holds cifar10, trash, signs, grocery, imagenette, imagenet and ood, laid out as docs/benchmarks.md says. A case
+that is already in OUT is passed over, so several processes can share the work.
 """
 
 import argparse
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import domains
@@ -103,8 +103,9 @@ def save_images(domain, unrelated, side, folder, most=domains.MOST_IMAGES):
     arrays = {"new": domains.frames(domains.some(domain.new, most["new"]), side)}
     arrays["unrelated"] = domains.frames(unrelated, side)
     for part in ("train", "unseen", "test"):
-        pictures, labels = zip(*domains.some(getattr(domain, part), most[part]), strict=True)
-        arrays[part], arrays[f"{part}_labels"] = domains.frames(pictures, side), np.array(labels)
+        if chosen := domains.some(getattr(domain, part), most[part]):
+            pictures, labels = zip(*chosen, strict=True)
+            arrays[part], arrays[f"{part}_labels"] = domains.frames(pictures, side), np.array(labels)
     np.savez(folder / "images.npz", **arrays)
     return arrays
 
@@ -130,9 +131,15 @@ def main():
     if claim(folder := given.out / "cifar-public"):
         save_images(domains.public_cifar(given.data), domains.unrelated(given.data, "cifar", found), 32, folder)
         shutil.copyfile(given.data / "cifar10/resnet20.onnx", folder / "network.onnx")
+    if claim(folder := given.out / "fashion-large"):  # enough images to measure a rate of 0.1%
+        domain, most = domains.fashion(given.fashion, "train", 6000), dict.fromkeys(domains.MOST_IMAGES, 14_000)
+        images = save_images(domain, domains.unrelated(given.data, "fashion", found), 32, folder, most | {"new": 1000})
+        model = create(training := replace(TRAININGS["scratch"], epochs=4), 7, 32)
+        fit(model, training, images["train"], images["train_labels"], domain.may_flip)
+        save_network(model, 32, folder)
     for kind, training in TRAININGS.items():
         for name, domain in found.items():
-            if claim(folder := given.out / f"{name}-{kind}"):
+            if (domain.unseen or kind != "scratch") and claim(folder := given.out / f"{name}-{kind}"):
                 side = {"scratch": (64, 32), "head": (128, 96), "vit": (96, 80)}.get(kind, (96, 64))[domain.is_small]
                 images = save_images(domain, domains.unrelated(given.data, name, found), side, folder)
                 model = create(training, int(images["train_labels"].max()) + 1, side)

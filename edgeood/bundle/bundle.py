@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from edgeood import names
 from edgeood.calibration.artifact import Calibration, is_artifact
+from edgeood.calibration.loading import load_calibration
 from edgeood.checksums import check_seal, seal
 from edgeood.data.frame_format import FrameFormat
 from edgeood.errors import EdgeoodError
@@ -23,6 +24,7 @@ from edgeood.graph.probe import probe_inputs
 from edgeood.options import StrPath
 from edgeood.progress import printable
 from edgeood.runtime.description import Description, model_path
+from edgeood.runtime.migration import REASON_NODES_KEY
 from edgeood.scores import METHODS
 from edgeood.scores.base import Score
 
@@ -49,7 +51,7 @@ class Bundle:
     def calibration(self) -> Calibration | None:
         """None if the file beside the graph is missing, or belongs to another export."""
         path = self.folder / names.CALIBRATION_FILE
-        found = Calibration.load(path) if path.is_file() else None
+        found = load_calibration(path) if path.is_file() else None
         mine = self.description.threshold, self.description.updates
         return found if found and (found.description.threshold, found.description.updates) == mine else None
 
@@ -74,9 +76,10 @@ class Bundle:
         return self.without_frames().without_score()
 
     def without_score(self) -> ir.Model:
-        return with_outputs(
-            self.graph, lambda name: name not in (names.OOD_SCORE, names.IS_OOD, *self.optional_outputs)
-        )
+        ours = names.OOD_SCORE, names.IS_OOD, names.OWN_REASON, *self.optional_outputs
+        network = with_outputs(self.graph, lambda name: name not in ours)
+        network.metadata_props.pop(REASON_NODES_KEY, None)
+        return network
 
     def score(self, calibration: Calibration, *, to_fit: bool = False) -> Score:
         """The calibration's score, for this bundle's network. Reading its head takes a while."""

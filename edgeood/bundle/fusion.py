@@ -1,7 +1,6 @@
 """Appending the score, the verdict and the optional outputs to the network."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from math import isqrt, prod
 
 import numpy as np
@@ -10,66 +9,63 @@ from onnx_ir import Value
 
 from edgeood import names
 from edgeood.arrays import Array
-from edgeood.bundle.reasons import add_reason, best_sites_parts
 from edgeood.calibration.artifact import Calibration
 from edgeood.calibration.threshold import alarm_rank
 from edgeood.errors import EdgeoodError
 from edgeood.graph.builder import Builder, prune
-from edgeood.scores.base import Score, Statistics
+from edgeood.scores.base import Score
 from edgeood.scores.features import ScoreBuilder
 from edgeood.scores.heatmap import Heatmap
-from edgeood.scores.whole import WholeScore, emit_whole
+from edgeood.scores.parts import NOT_FINITE
+from edgeood.scores.whole import Fitted, emit_largest, emit_whole
 
-PARTS = "score_parts"  # an output for `explain` alone
+_PRECEDENCE = 1e4  # by which each level of it weighs an excess over the threshold
 _KNOTS = 2048  # held-out scores that a p-value is compared with, at most
-
-
-@dataclass(frozen=True)
-class Fused:
-    op: ScoreBuilder  # on a copy of the network, whose last two outputs are the score and the verdict
-    whole: WholeScore
-    score: Value
-    verdict: Value
 
 
 def fuse(
     network: ir.Model, score: Score, calibration: Calibration, outputs: Collection[str], *, gets_pixels: bool = False
 ) -> ir.Model:
     """A graph that `gets_pixels` from a front need not check that its input is finite."""
-    statistics, description = calibration.statistics, calibration.description
-    fused = fuse_score(network, score, statistics, description.threshold, gets_pixels=gets_pixels)
-    op = fused.op
+    description, op = calibration.description, ScoreBuilder(network.clone())
     if taken := [name for name in outputs if name in op.tensors]:
         raise EdgeoodError(
             f"The network has a tensor named {taken[0]} itself. Rename it, or leave that out of --outputs."
         )
     # A classifier's further outputs go last. Other networks' stay first, where their programs look for them.
-    others = list(op.model.graph.outputs)[1:-2] if description.has_classes else []
+    others = list(op.model.graph.outputs)[1:] if description.has_classes else []
     for each in others:
         op.model.graph.outputs.remove(each)
+    value, reason = emit_verdict(op, score, calibration.fitted, description.threshold, gets_pixels=gets_pixels)
     if names.P_VALUE in outputs:
-        op.output(names.P_VALUE, _p_value(op, fused.score, calibration.held_out, description.false_alarm_rate), 1)
+        op.output(names.P_VALUE, _p_value(op, value, calibration.held_out, description.false_alarm_rate), 1)
     if names.TRAJECTORY in outputs:
-        op.output(names.TRAJECTORY, score.trajectory(op, statistics), len(score.layers))
+        op.output(names.TRAJECTORY, score.trajectory(op, calibration.fitted.statistics), len(score.layers))
     if names.HEATMAP in outputs:
         heatmap = _require_heatmap(score, calibration)
         op.output(names.HEATMAP, heatmap.emit(op, calibration.heatmap), heatmap.shape)
-    if PARTS in outputs:
-        op.output(PARTS, op.Identity(best_sites_parts(op, fused.whole)), len(fused.whole.parts))
-    add_reason(op, fused.whole, fused.score, fused.verdict, is_output=names.REASON in outputs)
+    op.output(names.OWN_REASON if names.REASON in op.tensors else names.REASON, reason, 1, ir.DataType.INT32)
     op.model.graph.outputs.extend(others)
     return prune(op.model)
 
 
-def fuse_score(
-    network: ir.Model, score: Score, statistics: Statistics, threshold: float, *, gets_pixels: bool = False
-) -> Fused:
-    op = ScoreBuilder(network.clone())
-    whole = emit_whole(op, score, statistics)
-    value = op.output(
-        names.OOD_SCORE, _fail_closed(op, whole, score.measure_count, {} if gets_pixels else _input_means(op)), 1
-    )
-    return Fused(op, whole, value, op.output(names.IS_OOD, op.Greater(value, threshold), 1, ir.DataType.BOOL))
+def emit_verdict(
+    op: ScoreBuilder, score: Score, fitted: Fitted, threshold: float, *, gets_pixels: bool = False
+) -> tuple[Value, Value]:
+    """Add the score and the verdict to the outputs. Returns the score, and the code of the reason."""
+    whole = emit_whole(op, score, fitted)
+    codes: Value | Array = np.array([each.reason for each in whole.parts], np.float32)
+    largest = whole.values
+    if len(whole.parts) > 1:
+        whole.values.name = names.PARTS
+        weights = _PRECEDENCE ** np.array([each.precedence for each in whole.parts])
+        largest, excess = emit_largest(op, whole), op.Gemm(whole.values, np.diag(weights), -threshold * weights)
+        codes = op.Gather(codes, op.ArgMax(excess, axis=1))
+    is_finite = _is_finite(op, whole.watched | op.read | ({} if gets_pixels else _input_means(op)))
+    value = op.output(names.OOD_SCORE, op.Where(is_finite, largest, names.WORST_SCORE), 1)
+    verdict = op.output(names.IS_OOD, op.Greater(value, threshold), 1, ir.DataType.BOOL)
+    reason = op.Where(verdict, op.Where(is_finite, codes, float(NOT_FINITE)), 0.0)
+    return value, op.Cast(reason, to=ir.DataType.INT32)
 
 
 def require_outputs(score: Score, method: str, outputs: Collection[str]) -> None:
@@ -87,18 +83,13 @@ def _require_heatmap(score: Score, calibration: Calibration) -> Heatmap:
     return Heatmap(score.anatomy)
 
 
-def _fail_closed(op: ScoreBuilder, whole: WholeScore, measure_count: int, input_means: dict[Value, int]) -> Value:
-    """The score, or the worst one if the input or a measure is not finite.
+def _is_finite(op: Builder, widths: dict[Value, int]) -> Value:
+    """[N, 1]. TensorRT's Min, Max and Clip, and any choice of a class, can drop a NaN, so all that was read is watched.
 
     A comparison does it, since every one with NaN is false. TensorRT 8.5 has no IsInf, and later ones fold x - x to 0.
     """
-    width = whole.sites * measure_count
-    measures = whole.measures if whole.sites == 1 else op.Reshape(whole.measures, [-1, width])
-    # TensorRT's Min, Max and Clip, and any choice of a class, can drop a NaN. So all that the score read is watched.
-    widths = {measures: width, whole.value: 1} | op.read | input_means
     count = sum(widths.values())
-    size = op.MatMul(op.Abs(op.join(list(widths))), _averaging(count))
-    return op.Where(op.Less(size, names.WORST_SCORE / count), whole.value, names.WORST_SCORE)
+    return op.Less(op.MatMul(op.Abs(op.join(list(widths))), _averaging(count)), names.WORST_SCORE / count)
 
 
 def _input_means(op: Builder) -> dict[Value, int]:

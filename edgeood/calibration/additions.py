@@ -1,34 +1,38 @@
-"""Giving a calibration more images: normal ones from a further site, and examples that must be flagged."""
+"""Giving a calibration more images: normal ones, and examples that must be flagged."""
 
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-import onnx_ir as ir
+from scipy import special
 
 from edgeood.arrays import Array, spread
-from edgeood.calibration.alterations import FAULTS
+from edgeood.calibration import copies
+from edgeood.calibration.appearance import measure
 from edgeood.calibration.artifact import Calibration
+from edgeood.calibration.cross_fitting import OwnMeasures, fit_condition, own_measures
 from edgeood.calibration.deployed import DeployedNetwork
-from edgeood.calibration.extraction import Extracted, Extractor
+from edgeood.calibration.extraction import Extractor
 from edgeood.calibration.heatmap_fit import update_heatmap
-from edgeood.calibration.layout import pixel_layout
-from edgeood.calibration.samples import MOST_SITE_IMAGES, SCENE, Sample, Samples, Site, kept_features, room_for
-from edgeood.calibration.selection import altered_rows, keep_belonging
+from edgeood.calibration.judging import fit_whole
+from edgeood.calibration.rejects import MOST_EXAMPLES
+from edgeood.calibration.samples import MOST_FURTHER_IMAGES, NormalImages, Sample, Samples, kept_features, room_for
 from edgeood.calibration.settling import settle
-from edgeood.calibration.sites import FAULTY_IMAGES, with_site
-from edgeood.calibration.threshold import FOLDS, one_a_scene
+from edgeood.calibration.sorting import Sorted, sort_images
+from edgeood.calibration.threshold import FOLDS, largest_first, one_a_scene, threshold_for
 from edgeood.data.datasets import Dataset
 from edgeood.data.float_check import require_floats_fit
-from edgeood.data.preprocessing import InputSpec
 from edgeood.errors import EdgeoodError, some_of
 from edgeood.progress import log
 from edgeood.runtime.backends import RuntimeChoice
-from edgeood.scores.base import Score
-from edgeood.scores.features import shared_features
+from edgeood.scores import guards
+from edgeood.scores.base import Score, Statistics
 from edgeood.scores.heatmap import Heatmap
 from edgeood.scores.rows import Rows
+from edgeood.scores.stored import StoredScore, nearest_conditions
 
-_MAPPED_IMAGES = 8  # of a site, for the usual peak of its heatmaps
+MOST_CONDITIONS = 16  # each adds to the graph's time, and to what is accepted
+_BY_CHANCE = 0.1  # images that are flagged more often than this would explain are of a new condition
+_MAPPED_IMAGES = 8  # for the usual peak of the new images' heatmaps
 
 
 @dataclass(frozen=True)
@@ -37,82 +41,86 @@ class Added:
     images: int = 0
     sample: Sample = field(default_factory=Sample)  # of those images
     set_aside: list[str] = field(default_factory=list)
+    names: dict[int, list[str]] = field(default_factory=dict)  # of the images, by the condition that they went to
 
 
-class Additions:
-    """`network` takes inputs of `spec`, which for a bundle with uint8 input is not the calibration's own."""
-
-    def __init__(
-        self, calibration: Calibration, score: Score, network: ir.Model, spec: InputSpec, choice: RuntimeChoice
-    ) -> None:
-        _require_samples(calibration)
-        self._score, self._network, self._spec = score, network, spec
-        self._features = kept_features(score, calibration.statistics)
-        wanted = [*self._features, *shared_features(score.anatomy)]
-        self._extractor = Extractor(network, spec, wanted, choice, cache=False)
-
-    def add_site(self, calibration: Calibration, data: Dataset, *, keep_strangers: bool) -> Added:
-        samples, described = _require_samples(calibration), calibration.description
-        require_floats_fit(data, self._spec)
-        with self._extractor.extract(data) as extracted:
-            kept = _require_new(extracted.usable, extracted.records["digest"], calibration.digests, "--data")
-            _refuse_both(data, kept, extracted.records["digest"], calibration.rejected_digests)
-            if not len(kept):
-                return Added(calibration)
-            belonging, scenes = keep_belonging(
-                self._score.anatomy,
-                described.classes,
-                extracted,
-                kept,
-                data,
-                keep_strangers=keep_strangers,
-                require=_require_site,
+def add_normal(
+    calibration: Calibration, score: Score, extractor: Extractor, data: Dataset, *, keep_outliers: bool
+) -> Added:
+    """Each group of the images either shows that a known condition holds, or becomes a new one."""
+    samples, statistics = _require_samples(calibration), calibration.fitted.statistics
+    require_floats_fit(data, extractor.spec)
+    with extractor.extract(data) as extracted:
+        digests = extracted.records["digest"]
+        kept = _require_new(extracted.usable, digests, calibration.digests, "--data")
+        _refuse_both(data, kept, digests, calibration.rejected_digests)
+        if not len(kept):
+            return Added(calibration)
+        images = sort_images(
+            score.anatomy,
+            calibration.description.classes,
+            extracted,
+            kept,
+            data,
+            keep_outliers=keep_outliers,
+            require=_require_scenes,
+            earlier=[each.held_out for each in samples.conditions if guards.HAZE.name in each.held_out],
+        )
+        rows, aside = images.rows, list(map(data.name_of, np.setdiff1d(kept, images.rows.indices).tolist()))
+        if not len(rows):
+            raise EdgeoodError(
+                f"These images show a covered or fogged lens, so nothing was written: {some_of(aside, 20)}\n"
+                "If they are normal, give --force."
             )
-            _require_site(len(np.unique(scenes)))
-            _, first, scene_of = np.unique(scenes, return_index=True, return_inverse=True)
-            chosen = spread(len(belonging), MOST_SITE_IMAGES)
-            images = self._sample(extracted, belonging[chosen])
-            # A digest names a scene, so that those of sites which are merged stay apart.
-            images = Sample({**images.features, SCENE: extracted.records["digest"][belonging[first[scene_of[chosen]]]]})
-            digests = np.union1d(calibration.digests, extracted.records["digest"][belonging])
-        faults, heatmap = {}, calibration.heatmap
-        if (layout := pixel_layout(self._spec, described.input_range)) is not None:
-            at_hand = belonging[data.can_recall(belonging)]
-            changes = dict.fromkeys(FAULTS, at_hand[spread(len(at_hand), FAULTY_IMAGES)])
-            with altered_rows(self._extractor, data, layout, changes) as altered:
-                faults = {name: Sample.of(each, self._features) for name, each in altered.items()}
-            if heatmap:
-                inputs = data.recall(self._spec, at_hand[spread(len(at_hand), _MAPPED_IMAGES)])
-                heatmap = update_heatmap(Heatmap(self._score.anatomy), heatmap, self._network, inputs)
-        samples = replace(samples, sites=with_site(samples.sites, Site(images, faults)))
-        aside = list(map(data.name_of, np.setdiff1d(kept, belonging).tolist()))
-        return Added(
-            replace(calibration, samples=samples, digests=digests, heatmap=heatmap), len(belonging), images, aside
+        _require_scenes(len(np.unique(images.scenes)))
+        conditions, places = _with_images(calibration, score, extractor, data, images)
+        sample = Sample.of(
+            rows[spread(len(rows), MOST_FURTHER_IMAGES)], kept_features(score, statistics, with_view=True)
         )
+        heatmap = calibration.heatmap
+        if heatmap:
+            inputs = data.recall(extractor.spec, copies.at_hand(data, rows, images.scenes, _MAPPED_IMAGES).indices)
+            heatmap = update_heatmap(Heatmap(score.anatomy), heatmap, extractor.model, inputs)
+    unrelated = samples.unrelated or copies.unrelated_sample(score, statistics, extractor)
+    calibration = replace(
+        calibration,
+        samples=replace(samples, conditions=tuple(conditions), unrelated=unrelated),
+        digests=np.union1d(calibration.digests, digests[rows.indices]),
+        heatmap=heatmap,
+    )
+    names = {
+        each: list(map(data.name_of, rows.indices[places == each].tolist())) for each in np.unique(places).tolist()
+    }
+    return Added(calibration, len(rows), sample, aside, names)
 
-    def add_rejected(self, calibration: Calibration, data: Dataset) -> Added:
-        samples = _require_samples(calibration)
-        require_floats_fit(data, self._spec)
-        with self._extractor.extract(data) as extracted:
-            digests = extracted.records["digest"]
-            kept = _require_new(extracted.usable, digests, calibration.rejected_digests, "--reject")
-            _refuse_both(data, kept, digests, calibration.digests)
-            if not len(kept):
-                return Added(calibration)
-            examples = self._sample(extracted, kept[spread(len(kept), room := room_for(self._features))])
-        if len(samples.rejected) + len(kept) > room:
-            log.warning("Only %d rejected examples are kept, from all over those that were given.", room)
-        digests = np.union1d(calibration.rejected_digests, digests[kept])
-        calibration = replace(
-            calibration,
-            description=replace(calibration.description, rejected_examples=len(digests)),
-            samples=replace(samples, rejected=samples.rejected.joined(examples, room)),
-            rejected_digests=digests,
-        )
-        return Added(calibration, len(kept), examples)
 
-    def _sample(self, extracted: Extracted, rows: Array) -> Sample:
-        return Sample.of(Rows(extracted.store, rows, extracted.records["predicted"][rows], len(rows)), self._features)
+def add_rejected(calibration: Calibration, score: Score, extractor: Extractor, data: Dataset) -> Added:
+    samples, features = _require_samples(calibration), kept_features(score, calibration.fitted.statistics)
+    require_floats_fit(data, extractor.spec)
+    with extractor.extract(data) as extracted:
+        digests = extracted.records["digest"]
+        kept = _require_new(extracted.usable, digests, calibration.rejected_digests, "--reject")
+        _refuse_both(data, kept, digests, calibration.digests)
+        if not len(kept):
+            return Added(calibration)
+        if not (room := min(room_for(features), MOST_EXAMPLES - len(samples.rejected))):
+            raise EdgeoodError(
+                f"The detector holds {MOST_EXAMPLES:,} rejected examples already, which is the limit.\n"
+                "So many are worth a class of their own in the model."
+            )
+        if len(kept) > room:
+            log.warning("Only %d of these %d examples are kept, from all over them.", room, len(kept))
+            kept = kept[spread(len(kept), room)]
+        rows = Rows(extracted.store, kept, extracted.records["predicted"][kept], len(kept))
+        examples, shown = Sample.of(rows, features), Sample.of(rows, [*features, *filter(None, [score.view])])
+    digests = np.union1d(calibration.rejected_digests, digests[kept])
+    calibration = replace(
+        calibration,
+        description=replace(calibration.description, rejected_examples=len(digests)),
+        samples=replace(samples, rejected=samples.rejected + examples),
+        rejected_digests=digests,
+    )
+    return Added(calibration, len(kept), shown)
 
 
 def with_rejected(
@@ -122,15 +130,58 @@ def with_rejected(
     if examples is None:
         return calibration
     examples.ready_frames = calibration.recipe.input == "uint8"
-    additions = Additions(calibration, score, network.model, network.source.input, choice)
-    return settle(additions.add_rejected(calibration, examples).calibration, score)
+    extractor = Extractor.for_score(score, network.model, network.source.input, choice)
+    return settle(add_rejected(calibration, score, extractor, examples).calibration, score)
+
+
+def _with_images(
+    calibration: Calibration, score: Score, extractor: Extractor, data: Dataset, images: Sorted
+) -> tuple[list[NormalImages], Array]:
+    """The conditions, and the one that each row went to."""
+    samples, fitted, described = _require_samples(calibration), calibration.fitted, calibration.description
+    rows, scenes, conditions = images.rows, images.scenes, list(samples.conditions)
+    fitted, held_out = fit_whole(score, fitted.statistics, samples, by_checks=True)
+    threshold = threshold_for(largest_first(np.concatenate(held_out)), described.false_alarm_rate, is_surprise=True)
+    judged, places = one_a_scene(scenes), nearest_conditions(score, fitted, rows)
+    is_flagged = StoredScore(score, fitted).of_rows(rows[judged]) > threshold
+    own = OwnMeasures(fitted.statistics, judged, own_measures(score, fitted.statistics, rows[judged]))
+    for group, outliers in enumerate(images.outliers.tolist()):
+        is_member = images.conditions == group
+        flags = is_flagged[is_member[judged]]
+        if len(flags) < FOLDS or special.bdtrc(flags.sum() - 1, len(flags), described.false_alarm_rate) > _BY_CHANCE:
+            for known in np.unique(places[judged][is_member[judged]]).tolist():
+                joining = rows[judged[(is_member & (places == known))[judged]]]
+                conditions[known] = _joined(score, fitted.statistics, conditions[known], joining)
+            continue
+        if len(conditions) >= MOST_CONDITIONS:
+            raise EdgeoodError(
+                f"The detector has {MOST_CONDITIONS} conditions already, which is the limit.\n"
+                "Give this camera a bundle of its own, with -o and --replace."
+            )
+        new = fit_condition(score, rows, scenes, is_member, own, samples.retakes, conditions[0].appearance)
+        originals = copies.at_hand(data, rows[is_member], scenes[is_member], copies.FURTHER_FAULTY_IMAGES)
+        new = copies.with_faulty_copies(new, score, fitted.statistics, extractor, data, originals)
+        places[is_member] = len(conditions)
+        conditions.append(replace(new, outliers=outliers))
+    return conditions, places
+
+
+def _joined(score: Score, statistics: Statistics, known: NormalImages, rows: Rows) -> NormalImages:
+    """No fit has seen the rows, so they are held out as they are. They steady the tails, and change nothing else."""
+    found, sample = measure(score, statistics, known.appearance, rows), known.sample
+    if len(sample) == known.scenes:
+        features = kept_features(score, statistics, with_view=known.appearance.view is not None)
+        sample += Sample.of(rows[: max(0, MOST_FURTHER_IMAGES - len(sample))], features)
+    return replace(
+        known, held_out={name: np.append(each, found[name]) for name, each in known.held_out.items()}, sample=sample
+    )
 
 
 def _require_samples(calibration: Calibration) -> Samples:
     if calibration.samples is None:
         raise EdgeoodError(
-            "This calibration is of version 1, which kept no sample of features, so only its rate or threshold can "
-            "change.\nTo add images, export the model again with --data. That takes the model and its images once more."
+            "This calibration is of version 1, which kept no sample of features, so images cannot be added to it.\n"
+            "Start afresh with --data and --replace, or export the model again."
         )
     return calibration.samples
 
@@ -149,12 +200,12 @@ def _refuse_both(data: Dataset, rows: Array, digests: Array, of_the_other_kind: 
     if len(both := rows[np.isin(digests[rows], of_the_other_kind)]):
         raise EdgeoodError(
             f"These images have been given both as normal and to reject: {some_of(map(data.name_of, both.tolist()))}\n"
-            "Remove them from one side. To take back what a detector has learned, start from an earlier bundle."
+            "Remove them from one side. `edgeood update --undo` takes back what the last update taught."
         )
 
 
-def _require_site(scenes: int) -> None:
+def _require_scenes(scenes: int) -> None:
     if scenes < FOLDS:
         raise EdgeoodError(
-            f"--data holds only {scenes} new, different scenes, and a site takes {FOLDS}.\nAbout 30 are enough."
+            f"--data holds only {scenes} new, different scenes, and an update takes {FOLDS}.\nAbout 30 are enough."
         )

@@ -10,13 +10,13 @@ from PIL import Image
 from scipy import ndimage
 
 from edgeood.arrays import Array
-from edgeood.data.datasets import BATCH_SIZE, NO_GROUP, Batch, Dataset, Images
+from edgeood.data.datasets import BATCH_SIZE, Batch, Dataset, Images
 from edgeood.data.preprocessing import InputSpec
 from edgeood.graph.pixels import PixelLayout
 
 Change = Callable[[Array, np.random.RandomState], Array]  # on [height, width, channels] in 0..1
 
-_VERSION = 2  # of the changes, for the cache of features
+_VERSION = 3  # of the changes, for the cache of features
 _WARP = 0.035  # of the side: the standard deviation of a knot's move
 _KNOTS = 4  # a side
 
@@ -51,20 +51,49 @@ def retaken(pixels: Array, random: np.random.RandomState) -> Array:
     return np.array(Image.open(compressed), np.float32).reshape(pixels.shape) / np.float32(255)
 
 
-def _blurred(pixels: Array, random: np.random.RandomState) -> Array:
-    side = max(3, round(0.1 * min(pixels.shape[:2])))
+def _blurred(pixels: Array, share: float) -> Array:
+    side = max(2, round(share * min(pixels.shape[:2])))
     for _ in range(2):  # two box filters come close to a Gaussian, at a fraction of its cost
         pixels = ndimage.uniform_filter(pixels, (side, side, 1))
     return pixels
 
 
+def _covered(pixels: Array, random: np.random.RandomState) -> Array:
+    return random.normal(random.uniform(0.01, 0.08), 0.005, pixels.shape)
+
+
+def _partly_covered(pixels: Array, random: np.random.RandomState) -> Array:
+    """From one side."""
+    angle, (height, width, _) = random.uniform(0, 2 * np.pi), pixels.shape
+    way = np.add.outer(np.linspace(0, np.cos(angle), height), np.linspace(0, np.sin(angle), width))
+    is_covered = way < np.quantile(way[::4, ::4], random.uniform(0.4, 0.8))
+    return np.where(is_covered[..., None], _covered(pixels, random), pixels)
+
+
+def _misted(pixels: Array, random: np.random.RandomState) -> Array:
+    """A wet or dirty lens, from slightly to badly."""
+    veil = random.uniform(0, 0.6)
+    softened = _blurred(pixels, random.uniform(0.01, 0.05))
+    return np.asarray((1 - veil) * softened + veil * pixels.mean() * random.uniform(1, 1.5))
+
+
+def _moved(pixels: Array, random: np.random.RandomState) -> Array:
+    angle, way = random.uniform(0, 2 * np.pi), random.uniform(0.08, 0.25)
+    shift = np.rint(way * np.array([np.sin(angle), np.cos(angle), 0]) * pixels.shape)
+    return np.asarray(ndimage.shift(pixels, shift, order=0, mode="reflect"))
+
+
+MISTED, MOVED = "misted", "moved"  # the second is a fault of a fixed camera alone
 FAULTS: dict[str, Change] = {
-    "blurred": _blurred,
+    "blurred": lambda pixels, random: _blurred(pixels, 0.1),
     "dark": lambda pixels, random: pixels * random.uniform(0.03, 0.1),
     "overexposed": lambda pixels, random: pixels * random.uniform(4, 6) + 0.1,
     "noisy": lambda pixels, random: pixels + random.normal(0, 0.15, pixels.shape),
-    "covered": lambda pixels, random: random.normal(random.uniform(0.01, 0.08), 0.005, pixels.shape),
+    "covered": _covered,
     "blank": lambda pixels, random: np.full_like(pixels, random.uniform(0, 1)),
+    "partly covered": _partly_covered,
+    MISTED: _misted,
+    MOVED: _moved,
 }
 CHANGES = {"warped": warped, "retaken": retaken, **FAULTS}
 
@@ -81,7 +110,7 @@ class Altered(Images):
         for first in range(0, self.count, BATCH_SIZE):
             items = self.items[first : first + BATCH_SIZE]
             inputs = np.array([self._layout.changed(next(originals), partial(_changed, change)) for change, _ in items])
-            yield Batch(inputs, np.full(len(items), NO_GROUP), np.zeros(len(items), np.int64), [None] * len(items))
+            yield Batch.of(inputs)
 
     def subset(self, indices: Array) -> "Altered":
         return Altered(self._source, self._layout, [self.items[index] for index in indices])

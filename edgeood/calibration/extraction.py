@@ -9,18 +9,21 @@ import onnx_ir as ir
 
 from edgeood.arrays import Array
 from edgeood.cache import cache_folder
+from edgeood.calibration.layout import pixel_layout
 from edgeood.calibration.store import GOOD, NOT_FINITE, RECORD, UNREADABLE, Store
 from edgeood.data.datasets import BATCH_SIZE, Batch, Dataset, Images
 from edgeood.data.preprocessing import InputSpec
 from edgeood.errors import some_of
 from edgeood.graph import io
 from edgeood.graph.builder import prune
+from edgeood.graph.pixels import PixelLayout
 from edgeood.names import LOGITS, PREFIX
 from edgeood.precision.engine_form import integer_target
 from edgeood.progress import bar, log
 from edgeood.runtime.backends import Backend, RuntimeChoice
 from edgeood.runtime.base import Runtime
-from edgeood.scores.features import Feature, ScoreBuilder
+from edgeood.scores.base import Score
+from edgeood.scores.features import Feature, ScoreBuilder, shared_features
 from edgeood.scores.rows import Rows
 
 
@@ -45,11 +48,17 @@ class Extractor:
     def __init__(
         self, model: ir.Model, spec: InputSpec, features: Sequence[Feature], choice: RuntimeChoice, *, cache: bool
     ) -> None:
-        self._model, self._spec, self._features, self._choice = model, spec, list(dict.fromkeys(features)), choice
+        self.model, self.spec, self._features, self._choice = model, spec, list(dict.fromkeys(features)), choice
         self._identity = io.digest(model) if cache else None
         self._backend: Backend | None = None
         self._network: Runtime | None = None
         self._is_quiet = False
+
+    @classmethod
+    def for_score(cls, score: Score, model: ir.Model, spec: InputSpec, choice: RuntimeChoice) -> "Extractor":
+        """For a few images, which are not worth a place in the cache."""
+        features = [*shared_features(score.anatomy), *score.own_features]
+        return cls(model, spec, features, choice, cache=False)
 
     @property
     def runtime(self) -> str:
@@ -57,11 +66,15 @@ class Extractor:
         assert self._backend is not None
         return self._backend.name
 
+    def layout(self, own: PixelLayout) -> PixelLayout:
+        """Of its inputs, which differs from the network's `own` where a bundle takes bytes."""
+        return pixel_layout(self.spec, None) or own
+
     @contextmanager
     def extract(self, data: Dataset, *, quietly: bool = False) -> Iterator[Extracted]:
         identity, self._is_quiet = self._identity and data.identity(), quietly
         if self._backend is None:
-            opened = self._choice.start(lambda each: self._open(each, data, identity), integer_target(self._model))
+            opened = self._choice.start(lambda each: self._open(each, data, identity), integer_target(self.model))
             log.info("Runtime: %s", self.runtime)
         else:
             opened = self._open(self._backend, data, identity)
@@ -79,7 +92,7 @@ class Extractor:
     def identity(self, data: Dataset) -> tuple[object, ...] | None:
         """Of the network and its inputs, if results on them may be kept."""
         found = self._identity and data.identity()
-        return (self._identity, self._spec, found) if found else None
+        return (self._identity, self.spec, found) if found else None
 
     def unload(self) -> None:
         """Free the network's memory."""
@@ -88,11 +101,11 @@ class Extractor:
     def _open(self, backend: Backend, data: Dataset, identity: str | None) -> tuple[Store, Array | None, ExitStack]:
         """The store, the rows to run (None for all of a stream), and what holds the store's folder."""
         with ExitStack() as folder, ExitStack() as on_failure:
-            path = folder.enter_context(cache_folder(self._identity, self._spec, backend.name, identity))
+            path = folder.enter_context(cache_folder(self._identity, self.spec, backend.name, identity))
             store = on_failure.enter_context(Store(path, self._features))
             rows = self._rows_to_run(store, data) if isinstance(data, Images) else None
             if self._network is None and (rows is None or len(rows)):
-                self._network = backend.open_graph(tapped(self._model, self._features), BATCH_SIZE)
+                self._network = backend.open_graph(tapped(self.model, self._features), BATCH_SIZE)
             self._backend = backend
             on_failure.pop_all()
             return store, rows, folder.pop_all()
@@ -102,7 +115,7 @@ class Extractor:
         if (stored := data.count - len(missing) - len(unreadable)) and not self._is_quiet:
             log.info("Reusing the stored features of %s images", f"{stored:,}")
         # What kept an image from being read, such as a missing plugin or a network drive, may be gone.
-        retried = data.subset(unreadable).batches(self._spec)
+        retried = data.subset(unreadable).batches(self.spec)
         is_readable = [row not in batch.errors for batch in retried for row in range(len(batch.inputs))]
         return np.union1d(missing, unreadable[is_readable])
 
@@ -115,7 +128,7 @@ class Extractor:
             data = data.subset(rows)
         done = 0
         with bar("Running the network", data.count) as progress:
-            for batch in data.batches(self._spec, digests=True, overlap=self.runtime != "cpu"):
+            for batch in data.batches(self.spec, digests=True, overlap=self.runtime != "cpu"):
                 places = np.arange(done, done := done + len(batch.inputs))
                 store.write(places if rows is None else rows[places], *self._run(batch))
                 progress.update(len(places))

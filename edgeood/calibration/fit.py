@@ -1,23 +1,26 @@
 """Making a calibration from images."""
 
 import io
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
 
-from edgeood.arrays import spread
+from edgeood.arrays import Array
 from edgeood.cache import kept
-from edgeood.calibration.artifact import Calibration
+from edgeood.calibration import copies
+from edgeood.calibration.artifact import Calibration, Header
 from edgeood.calibration.deployed import DeployedNetwork, signature
 from edgeood.calibration.extraction import Extractor
 from edgeood.calibration.heatmap_fit import HEATMAP_IMAGES, fit_heatmap
-from edgeood.calibration.samples import Sample, Samples, Site, kept_features, room_for
-from edgeood.calibration.selection import Selection, scenes_at_hand, select
+from edgeood.calibration.samples import NormalImages, Samples
+from edgeood.calibration.selection import Fit, Selection, select
 from edgeood.calibration.settling import settle
-from edgeood.calibration.threshold import Fit, require_enough
+from edgeood.calibration.threshold import require_enough
 from edgeood.data.datasets import Dataset
 from edgeood.data.opening import open_data
 from edgeood.errors import NotApplicableError
+from edgeood.graph.anatomy import Anatomy
 from edgeood.precision.engine_form import integer_target
 from edgeood.progress import log
 from edgeood.recipe import Recipe
@@ -25,6 +28,7 @@ from edgeood.request import Request
 from edgeood.runtime.description import Description
 from edgeood.scores.base import Score, Statistics
 from edgeood.scores.heatmap import Heatmap
+from edgeood.scores.whole import Fitted
 
 
 def open_calibration_data(data: Any, recipe: Recipe) -> Dataset:
@@ -40,15 +44,7 @@ def fit_calibration(
     network: DeployedNetwork, score: Score, data: Dataset, recipe: Recipe, request: Request
 ) -> tuple[Calibration, str, list[str]]:
     """The calibration, the runtime that the network ran on, and the images that were set aside."""
-    source, anatomy, rate = network.source, network.anatomy, recipe.false_alarm_rate
-    extractor = network.extractor([score], request)
-    with select(network, extractor, data, recipe) as selection:
-        extractor.unload()
-        rows, kind = selection.labelled_for(score)
-        log.info("Fitting %s. Labels: %s", recipe.method, kind)
-        fit = selection.fit(score, rows)
-        samples = _keep_samples(selection, score, fit)
-        heatmap = _fit_heatmap(selection, extractor)
+    source, anatomy, extractor = network.source, network.anatomy, network.extractor([score], request)
     description = Description(
         model=source.name,
         method=recipe.method,
@@ -56,23 +52,13 @@ def fit_calibration(
         target=integer_target(network.model),
         top1_agreement=network.plan.agreement,
         input=source.input,
-        classes=selection.network.source.classes,
+        classes=source.classes,
         kind=source.network.kind,
         taps=tuple(tap.name for tap in anatomy.taps),
         trajectory_layers=tuple(score.layers),
-        images=len(rows),
-        skipped_images=selection.skipped,
-        labels=kind,
-        classes_without_images=tuple(np.setdiff1d(np.arange(anatomy.classes), rows.labels).tolist()),
-        false_alarm_rate=rate,
-        expected_false_alarm_rate=rate,  # `settle` settles these two
-        threshold=0.0,
         input_range=network.input_range,
-        scenes=len(np.unique(selection.scenes)),
-        set_aside_images=len(selection.set_aside),
-        threshold_from=selection.threshold_from,
     )
-    calibration = Calibration(
+    header = Header(
         recipe=recipe.for_network(request.model.logits, anatomy, source.input),
         description=description,
         fingerprint=source.fingerprint,
@@ -80,34 +66,76 @@ def fit_calibration(
         embedding=anatomy.embedding,
         user_chose_taps=anatomy.user_chose_taps,
         plan=network.plan,
-        has_frames=data.has_frames(source.input),
-        signature=signature(source, anatomy),
-        statistics=fit.statistics,
-        held_out=fit.held_out,
+        has_frames=None,
+    )
+    calibration, set_aside = fit_on_images(header, signature(source, anatomy), score, extractor, data)
+    return calibration, extractor.runtime, set_aside
+
+
+def fit_on_images(
+    header: Header, signature: Array, score: Score, extractor: Extractor, data: Dataset
+) -> tuple[Calibration, list[str]]:
+    """A calibration for the network that the header describes, and the images that were set aside."""
+    recipe, anatomy = header.recipe, score.anatomy
+    with select(anatomy, header.description.classes, extractor, data, recipe) as selection:
+        rows, kind = selection.labelled_for(score)
+        log.info("Fitting %s. Labels: %s", recipe.method, kind)
+        fit = selection.fit(score, rows)
+        samples = _with_evidence(fit, selection, score)
+        extractor.unload()
+        heatmap = _fit_heatmap(selection, anatomy)
+    description = replace(
+        header.description,
+        classes=selection.classes,
+        images=len(rows),
+        skipped_images=selection.skipped,
+        labels=kind,
+        classes_without_images=tuple(np.setdiff1d(np.arange(anatomy.classes), rows.labels).tolist()),
+        scenes=len(np.unique(selection.images.scenes)),
+        set_aside_images=len(selection.set_aside),
+        threshold_from=selection.threshold_from,
+        rejected_examples=0,
+    )
+    header = replace(header, description=description, has_frames=data.has_frames(extractor.spec))
+    calibration = Calibration(
+        **{each.name: getattr(header, each.name) for each in fields(Header)},
+        signature=signature,
+        fitted=Fitted(fit.statistics),
+        held_out=np.zeros(0, np.float32),
         digests=np.unique(selection.records["digest"]),
         rejected_digests=np.zeros(0, np.int64),
         probe=None,
         samples=samples,
         heatmap=heatmap,
     )
-    return settle(calibration, score), extractor.runtime, selection.set_aside
+    return settle(calibration, score, rate=recipe.false_alarm_rate), selection.set_aside
 
 
-def _fit_heatmap(selection: Selection, extractor: Extractor) -> Statistics:
+def _with_evidence(fit: Fit, selection: Selection, score: Score) -> Samples:
+    data, extractor, images = selection.data, selection.extractor, selection.images
+    conditions: list[NormalImages] = []
+    for condition, is_member in zip(fit.samples.conditions, fit.members, strict=True):
+        count = copies.FURTHER_FAULTY_IMAGES if conditions else copies.FAULTY_IMAGES
+        originals = copies.at_hand(data, images.rows[is_member], images.scenes[is_member], count)
+        conditions.append(copies.with_faulty_copies(condition, score, fit.statistics, extractor, data, originals))
+    unrelated = copies.unrelated_sample(score, fit.statistics, extractor)
+    return replace(fit.samples, conditions=tuple(conditions), unrelated=unrelated)
+
+
+def _fit_heatmap(selection: Selection, anatomy: Anatomy) -> Statistics:
     """Always, so that `explain` has a map for any bundle."""
-    network, data, rows = selection.network, selection.data, selection.rows.indices
-    rows = rows[scenes_at_hand(data, rows, selection.scenes)]
-    rows = rows[spread(len(rows), HEATMAP_IMAGES)]
+    extractor, data = selection.extractor, selection.data
+    rows = copies.at_hand(data, selection.images.rows, selection.images.scenes, HEATMAP_IMAGES).indices
 
     def fit() -> Statistics:
         try:
-            return fit_heatmap(Heatmap(network.anatomy), network.model, data.recall(network.source.input, rows))
+            heatmap = Heatmap(replace(anatomy, pixels=anatomy.pixels and extractor.layout(anatomy.pixels)))
+            return fit_heatmap(heatmap, extractor.model, data.recall(extractor.spec, rows))
         except NotApplicableError:
             return {}
 
     if (identity := extractor.identity(data)) is None:
         return fit()
-    anatomy = network.anatomy
     content = kept(lambda: _as_bytes(fit()), "heatmap", *identity, anatomy.hidden, anatomy.pixels, rows.tolist())
     with np.load(io.BytesIO(content), allow_pickle=False) as archive:
         return dict(archive)
@@ -116,10 +144,3 @@ def _fit_heatmap(selection: Selection, extractor: Extractor) -> Statistics:
 def _as_bytes(statistics: dict[str, Any]) -> bytes:
     np.savez(file := io.BytesIO(), **statistics)
     return file.getvalue()
-
-
-def _keep_samples(selection: Selection, score: Score, fit: Fit) -> Samples:
-    features = kept_features(score, fit.statistics)
-    chosen = np.argsort(fit.places)[spread(len(fit.places), room_for(features))]
-    faults = {name: Sample.of(each, features) for name, each in selection.faulty.items()}
-    return Samples((Site(Sample.of(selection.rows[fit.places[chosen]], features), faults),), fit.parts[chosen])

@@ -1,7 +1,7 @@
 """Allowing for calibration images that the network was trained on.
 
 It is surer of those than of any fresh image, so a threshold set on them flags far too many. Warped copies score much
-as fresh images do, and the gap between them and their originals shows how far to raise the held-out measures.
+as fresh images do, so each quantile of a memorised measure moves as the warp moved it.
 """
 
 from dataclasses import dataclass
@@ -12,14 +12,15 @@ from edgeood.arrays import Array
 from edgeood.scores.features import Feature
 from edgeood.scores.rows import Rows
 
-# The warp undoes only part of the memorisation. This and the ramps below were chosen on benchmarks/own_models.
-STRETCH = 1.15
+# Training shows in the gap between the two largest logits. These were chosen on benchmarks/own_models.
 # Of unseen images, over a tenth lie close to a decision boundary unless the task is easy. Training empties that band.
-_CLOSE = 0.25  # of the median gap between the two largest logits
+_CLOSE = 0.25  # of the median gap
 _CLOSE_SHARES = (0.09, 0.14)  # from surely trained on to surely not
 # A warp that costs the network nothing has undone nothing.
-_LOW_GAPS = 0.1
 _FALLEN_SHARES = (0.1, 0.15)  # of warped copies among the lowest tenth of the gaps: from no effect to a clear one
+# One that costs it more than this share of its gaps has spoiled the pictures, unless even the least gap was that wide.
+_MOST_LOST = 0.22
+_STRETCH = 1.15  # since the warp undoes only part of the memorisation
 
 
 @dataclass(frozen=True)
@@ -33,15 +34,13 @@ class Warped:
         before, after = (_gaps(each, logits) for each in (originals[places], rows))
         close = np.mean(before < _CLOSE * np.median(before))
         doubt = np.sqrt(close * (1 - close) / len(before))  # with few images, assume the worse
-        fallen = np.mean(after < np.quantile(before, _LOW_GAPS))
+        fallen = np.mean(after < np.quantile(before, _FALLEN_SHARES[0]))
         weight = np.interp(close - doubt, _CLOSE_SHARES, (1, 0)) * np.interp(fallen, _FALLEN_SHARES, (0, 1))
-        return cls(places, rows, float(weight))
+        lost, most = before.mean() - after.mean(), max(_MOST_LOST * before.mean(), before.min())
+        return cls(places, rows, float(weight * (most / lost if lost > most else 1)))
 
     def as_if_unseen(self, measures: Array, originals: Array, copies: Array, shares: tuple[float, ...]) -> Array:
-        """Move each quantile of `measures` as the warp moved the same quantile of a sample.
-
-        `shares` is the score's `memorised`.
-        """
+        """`originals` and `copies` are the measures of a sample, and `shares` is the score's `memorised`."""
         raised = measures.copy()
         for column, share in enumerate(shares):
             sign = np.sign(share)
@@ -50,7 +49,7 @@ class Warped:
                 before, after = (np.sort(sign * each[is_finite, column]) for each in (originals, copies))
                 ranks = np.argsort(np.argsort(sign * measures[:, column]))
                 moves = np.interp(_quantiles(len(ranks))[ranks], _quantiles(len(before)), np.maximum(after - before, 0))
-                raised[:, column] += share * self.weight * STRETCH * moves
+                raised[:, column] += share * self.weight * _STRETCH * moves
         return raised
 
 

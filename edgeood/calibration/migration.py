@@ -1,6 +1,33 @@
-"""Bringing an older artifact's header up to the current format."""
+"""Bringing an older artifact up to the current format. No other code knows of those formats."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
+
+from edgeood.arrays import Array
+from edgeood.calibration.artifact import Calibration, Header
+from edgeood.calibration.cross_fitting import OwnMeasures, cross_fit, fit_condition, own_measures
+from edgeood.calibration.samples import NormalImages, Sample, Samples
+from edgeood.calibration.score_probe import ScoreProbe
+from edgeood.calibration.settling import settle
+from edgeood.calibration.threshold import one_a_scene
+from edgeood.progress import log
+from edgeood.records import RecordReader
+from edgeood.runtime.description import Description
+from edgeood.runtime.migration import upgraded_description
+from edgeood.scores.base import Score
+from edgeood.scores.features import pooled_features
+from edgeood.scores.fitting import deviation
+from edgeood.scores.whole import Fitted
+
+_VIEW_CELLS_OF_VERSION_2 = 12
+# How the names begin of version 2's statistics that were not the method's own, and of those that `composite` has lost.
+_ADDED = ("site ", "likeness ", "ball ", "usual parts")
+_LOST = ("texture ", "picture ", "content ", "view ", "fading", "offset")
+# No warped copies were kept, so training images are allowed for by so many deviations, as most networks need.
+_MEMORISED, _RAISED = ("agreement", "margin"), 0.7
 
 # Version 1 kept these in its code. They stay as they were there, whatever the methods' defaults become.
 _CONSTANTS_OF_VERSION_1: dict[str, dict[str, Any]] = {
@@ -14,7 +41,55 @@ _CONSTANTS_OF_VERSION_1: dict[str, dict[str, Any]] = {
 }
 
 
-def from_version_1(header: dict[str, Any]) -> dict[str, Any]:
+def from_older_version(record: RecordReader, arrays: Mapping[str, Array]) -> Calibration:
+    fields = _from_version_1(record.fields) if record.version == 1 else record.fields
+    header = record.convert(fields | {"description": upgraded_description(fields["description"])}, Header)
+    recipe, description, outdated = header.recipe, header.description, _under("samples/", arrays)
+    if recipe.method == "composite" and not description.has_classes:
+        recipe = replace(recipe, parameters=recipe.parameters | {"view_cells": _VIEW_CELLS_OF_VERSION_2})
+    gone = _ADDED + _LOST * (recipe.method == "composite")
+    statistics = {name: each for name, each in _under("statistics/", arrays).items() if not name.startswith(gone)}
+    has_probe = "probe/scores" in arrays and not _changes_score(description)
+    return Calibration(
+        **vars(replace(header, recipe=recipe.with_options({}))),
+        signature=arrays["signature"],
+        fitted=Fitted(statistics),
+        held_out=arrays["held_out"],
+        digests=arrays["digests"],
+        rejected_digests=arrays.get("rejected_digests", arrays["digests"][:0]),
+        probe=ScoreProbe(arrays["probe/features"], arrays["probe/scores"]) if has_probe else None,
+        samples=None,
+        heatmap=_under("heatmap/", arrays),
+        outdated=outdated or None,
+    )
+
+
+def migrated(stored: Calibration, score: Score) -> Calibration:
+    """Version 2 kept a sample of each site, which becomes a condition, and the rejected examples."""
+    if stored.outdated is None:
+        return stored
+    described, stored = (
+        stored.description,
+        replace(stored, samples=_samples(stored, score, stored.outdated), outdated=None),
+    )
+    if not _changes_score(described):
+        return stored
+    moved = settle(stored, score, rate=described.false_alarm_rate, must_pass=False)
+    log.warning(
+        "This calibration is from an earlier edgeood. It moves to the current score, with its sites and its rejected "
+        "examples. Scores are on a new scale, where its rate of %.3g%% takes a threshold of %.4g and not %.4g.",
+        100 * described.false_alarm_rate,
+        moved.description.threshold,
+        described.threshold,
+    )
+    return moved
+
+
+def _changes_score(description: Description) -> bool:
+    return description.method == "composite" or len(description.conditions) > 1 or description.rejected_examples > 0
+
+
+def _from_version_1(header: dict[str, Any]) -> dict[str, Any]:
     """It had no recipe, no probe of the score, and no note of whether its arrays were cropped."""
     description = header["description"]
     recipe = {
@@ -28,3 +103,38 @@ def from_version_1(header: dict[str, Any]) -> dict[str, Any]:
         "network_input": description["input"],
     }
     return header | {"recipe": recipe, "has_frames": None}
+
+
+def _under(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    return {name.removeprefix(prefix): each for name, each in arrays.items() if name.startswith(prefix)}
+
+
+def _samples(stored: Calibration, score: Score, arrays: Mapping[str, Array]) -> Samples:
+    statistics = stored.fitted.statistics
+    groups: dict[str, dict[str, Array]] = {}
+    for name, each in arrays.items():
+        group, _, key = name.partition("/")
+        groups.setdefault(group, {})[key.replace("view Pixel", f"view {_VIEW_CELLS_OF_VERSION_2} Pixel")] = each
+
+    conditions: list[NormalImages] = []
+    while images := groups.pop(f"{len(conditions)} images", None):
+        rows = Sample(images).rows
+        scenes = images.get("scene", np.arange(len(rows)))
+        judged, first = one_a_scene(scenes), conditions[0].appearance if conditions else None
+        if first is not None:
+            held_out = own_measures(score, statistics, rows[judged])
+        elif score.has_guards:
+            # The fit also reads taps that only the trajectory needs, and which were not kept.
+            blank = {each.key: np.zeros((len(rows), each.width), np.float32) for each in pooled_features(score.anatomy)}
+            held_out = cross_fit(score, Sample(blank | images).rows, scenes, judged, 1.0).held_out
+            if "training images" in (stored.description.threshold_from or ""):
+                held_out |= {name: held_out[name] + _RAISED * deviation(held_out[name]) for name in _MEMORISED}
+        else:
+            held_out = dict(zip(score.measures, arrays["held-out parts"].T, strict=True))
+        own = OwnMeasures(statistics, judged, held_out)
+        condition = fit_condition(score, rows, scenes, np.ones(len(rows), bool), own, {}, first)
+        start = f"{len(conditions)} "
+        faulty = {name.removeprefix(start): Sample(each) for name, each in groups.items() if name.startswith(start)}
+        conditions.append(replace(condition, faulty=faulty))
+
+    return Samples(tuple(conditions), {}, rejected=Sample(groups.get("rejected", {})))

@@ -7,6 +7,8 @@ from typing import Any
 
 from edgeood.calibration.artifact import Calibration
 from edgeood.calibration.deployed import DeployedNetwork, signature
+from edgeood.calibration.loading import load_calibration
+from edgeood.calibration.migration import migrated
 from edgeood.calibration.settling import settle
 from edgeood.calibration.threshold import require_enough
 from edgeood.errors import EdgeoodError, some_of
@@ -22,7 +24,7 @@ from edgeood.sources.source import Source, load_source
 
 
 def reuse_calibration(model: Any, path: Path, request: Request) -> tuple[DeployedNetwork, Score, Calibration]:
-    saved = Calibration.load(path)
+    saved = load_calibration(path)
     described = saved.description
     asked = saved.recipe.with_options(request.recipe)
     _require_same(path, saved, asked)  # before the model is loaded, and again once it has settled the rest
@@ -63,8 +65,9 @@ def reuse_calibration(model: Any, path: Path, request: Request) -> tuple[Deploye
         source, anatomy, saved.plan, convert(source.network.model, saved.plan), described.input_range
     )
     score = calibration.make_score(anatomy.head, path)
+    calibration = migrated(calibration, score)
     if asked.false_alarm_rate != described.false_alarm_rate:
-        require_enough(len(saved.held_out), asked.false_alarm_rate)
+        require_enough(calibration.scenes, asked.false_alarm_rate)
         calibration = settle(calibration, score, rate=asked.false_alarm_rate)
     return network, score, calibration
 

@@ -6,9 +6,10 @@ import numpy as np
 
 from edgeood.arrays import Array
 from edgeood.errors import EdgeoodError
-from edgeood.scores.base import Score, Statistics
+from edgeood.scores.base import Score
 from edgeood.scores.rows import Rows
 from edgeood.scores.stored import StoredScore
+from edgeood.scores.whole import Fitted
 
 _MIXED = 32  # images in each average, so that none of them can be told from it
 _SCALES = (1.0, 0.25, 4.0)  # a usual input, and ones that reach a score's floors and ceilings
@@ -29,8 +30,8 @@ class ScoreProbe:
         features = np.array([scale * each for each in (*averages, uneven) for scale in _SCALES], np.float32)
         return cls(features, graph.of_joined(features))
 
-    def check(self, score: Score, statistics: Statistics, held_out: Array, whose: object) -> None:
-        graph = StoredScore(score, statistics)
+    def check(self, score: Score, fitted: Fitted, held_out: Array, whose: object) -> None:
+        graph = StoredScore(score, fitted)
         spread = float(np.subtract(*np.quantile(held_out, [0.9, 0.1])))
         fits = sum(each.width for each in graph.features) == self.features.shape[1]
         if not (fits and np.allclose(graph.of_joined(self.features), self.scores, _TOLERANCE, _TOLERANCE * spread)):

@@ -1,49 +1,66 @@
 """From a data set to the rows that a method is fitted on, and those that its threshold comes from."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edgeood.arrays import Array, spread
-from edgeood.calibration.alterations import FAULTS, Altered
+from edgeood.arrays import Array
 from edgeood.calibration.class_names import named_after_folders
-from edgeood.calibration.deployed import DeployedNetwork
-from edgeood.calibration.extraction import Extracted, Extractor
-from edgeood.calibration.labels import choose_labels, foreign_folders, labels_if_any
+from edgeood.calibration.copies import retakes_of, warped_copies
+from edgeood.calibration.cross_fitting import cross_fit, fit_condition
+from edgeood.calibration.extraction import Extractor
+from edgeood.calibration.judging import fit_whole
+from edgeood.calibration.labels import choose_labels
 from edgeood.calibration.memorisation import Warped
-from edgeood.calibration.scenes import require_scenes, scenes_of
-from edgeood.calibration.strangers import find_strangers
-from edgeood.calibration.threshold import Fit, cross_fit, images_needed, one_a_scene, require_enough
+from edgeood.calibration.samples import NormalImages, Samples
+from edgeood.calibration.sorting import Sorted, sort_images
+from edgeood.calibration.threshold import (
+    FOLDS,
+    images_needed,
+    largest_first,
+    one_a_scene,
+    representative,
+    require_enough,
+    threshold_for,
+)
 from edgeood.data.classes import Classes
 from edgeood.data.datasets import Dataset
-from edgeood.errors import some_of
 from edgeood.graph.anatomy import Anatomy
-from edgeood.graph.pixels import PixelLayout
 from edgeood.progress import log
 from edgeood.recipe import Recipe
-from edgeood.scores.base import Score
-from edgeood.scores.features import pooled
+from edgeood.scores.base import Score, Statistics
 from edgeood.scores.rows import Rows
+from edgeood.scores.whole import Fitted
 
-# The further passes of the network are bounded, whatever the size of the data.
-WARPED_IMAGES = 512
-RETAKEN_IMAGES = 64
-SELF_TEST_IMAGES = 32  # for each fault
+
+@dataclass(frozen=True)
+class Fit:
+    statistics: Statistics
+    samples: Samples  # as yet without faulty copies
+    members: list[Array]  # for each condition, whether each row is of it
+
+    def whole(self, score: Score) -> tuple[Fitted, Array]:
+        """And its held-out scores."""
+        fitted, held_out = fit_whole(score, self.statistics, self.samples)
+        return fitted, largest_first(np.concatenate(held_out))
+
+    def threshold(self, score: Score, rate: float) -> float:
+        fitted, held_out = self.whole(score)
+        return threshold_for(held_out, rate, is_surprise=bool(fitted.conditions))
 
 
 @dataclass(frozen=True)
 class Selection:
-    network: DeployedNetwork
     data: Dataset
+    extractor: Extractor
     recipe: Recipe
-    rows: Rows  # the usable images that were not set aside, with their predicted classes
+    classes: Classes
+    images: Sorted
     records: Array
-    scenes: Array
     is_unseen: Array | None  # the images that the threshold comes from, if some are known not to be trained on
     warped: Warped | None
-    faulty: dict[str, Rows]  # by fault
     skipped: int  # unreadable, or not finite
     set_aside: list[str]
 
@@ -55,98 +72,62 @@ class Selection:
 
     def labelled_for(self, score: Score) -> tuple[Rows, str]:
         """The rows with the labels that this method takes, and a phrase that says which kind they are."""
-        wanted = score.labels_for(self.recipe.labels)
-        labels, kind = choose_labels(self.data, self.records, self.network.source.classes, wanted)
-        return replace(self.rows, labels=labels), kind
+        labels, kind = choose_labels(self.data, self.records, self.classes, score.labels_for(self.recipe.labels))
+        return replace(self.images.rows, labels=labels), kind
 
     def fit(self, score: Score, rows: Rows) -> Fit:
-        return cross_fit(score, rows, self.scenes, self.recipe.false_alarm_rate, self.is_unseen, self.warped)
+        """A method that gives its own score takes all the images for one condition."""
+        scenes, rate, outliers = self.images.scenes, self.recipe.false_alarm_rate, self.images.outliers
+        members = [self.images.conditions == each for each in range(len(outliers))]
+        if not score.has_guards:
+            members, outliers = [np.ones(len(rows), bool)], outliers.sum(keepdims=True)
+        judged = np.sort(np.concatenate([self._judged(score, rows, each) for each in members]))
+        own = cross_fit(score, rows, scenes, judged, rate, self.warped)
+        retakes = retakes_of(score, own.statistics, self.extractor, self.data, rows, scenes)
+        conditions: list[NormalImages] = []
+        for is_member, count in zip(members, outliers.tolist(), strict=True):
+            first = conditions[0].appearance if conditions else None
+            found = fit_condition(score, rows, scenes, is_member, own, retakes, first)
+            # They were found among all the images, and stand beside those that were judged.
+            conditions.append(replace(found, outliers=round(count * found.scenes / len(np.unique(scenes[is_member])))))
+        return Fit(own.statistics, Samples(tuple(conditions), retakes), members)
+
+    def _judged(self, score: Score, rows: Rows, is_member: Array) -> Array:
+        """The places of one condition's images that stand for fresh ones."""
+        places = one_a_scene(self.images.scenes)
+        places = places[is_member[places]]
+        if self.is_unseen is not None and self.is_unseen[places].sum() >= min(FOLDS, self.is_unseen.sum()):
+            places = places[self.is_unseen[places]]
+        needed = images_needed(self.recipe.false_alarm_rate)
+        return np.asarray(places[representative(rows.labels[places], score.anatomy.classes, needed)])
 
 
 @contextmanager
-def select(network: DeployedNetwork, extractor: Extractor, data: Dataset, recipe: Recipe) -> Iterator[Selection]:
-    with ExitStack() as stack:
-        extracted = stack.enter_context(extractor.extract(data))
-        require_enough(len(extracted.usable), recipe.false_alarm_rate, "usable")
-        classes = named_after_folders(network.source.classes, data, extracted.records[extracted.usable])
-        network = replace(network, source=replace(network.source, classes=classes))
-        kept, scenes = keep_belonging(
-            network.anatomy,
+def select(
+    anatomy: Anatomy, classes: Classes, extractor: Extractor, data: Dataset, recipe: Recipe
+) -> Iterator[Selection]:
+    with extractor.extract(data) as extracted, ExitStack() as stack:
+        usable = extracted.usable
+        require_enough(len(usable), recipe.false_alarm_rate, "usable")
+        classes = named_after_folders(classes, data, extracted.records[usable])
+        images = sort_images(
+            anatomy,
             classes,
             extracted,
-            extracted.usable,
+            usable,
             data,
-            keep_strangers=recipe.keep_strangers,
+            keep_outliers=recipe.keep_strangers,
             require=lambda count: require_enough(count, recipe.false_alarm_rate, "different"),
         )
-        records = extracted.records[kept]
-        rows = Rows(extracted.store, kept, records["predicted"], len(kept))
-        is_unseen = _unseen(data, kept, scenes, recipe)
-        warped, faulty = None, {}
-        if (layout := network.anatomy.pixels) is not None:
-            at_hand, logits = scenes_at_hand(data, kept, scenes), network.anatomy.logits
-            # Only a classifier's confidence shows what it has memorised.
-            places = at_hand[spread(len(at_hand), WARPED_IMAGES if is_unseen is None and logits else 0)]
-            retaken, tested = (at_hand[spread(len(at_hand), count)] for count in (RETAKEN_IMAGES, SELF_TEST_IMAGES))
-            changes = {"warped": kept[places], "retaken": kept[retaken]} | dict.fromkeys(FAULTS, kept[tested])
-            altered = stack.enter_context(altered_rows(extractor, data, layout, changes))
-            faulty = {name: altered[name] for name in FAULTS}
-            rows = replace(rows, retakes=(rows[retaken], altered["retaken"]))
-            if logits and len(places):
-                warped = Warped.of(rows, places, altered["warped"], pooled(logits))
-        aside = [data.name_of(row) for row in np.setdiff1d(extracted.usable, kept).tolist()]
-        skipped = len(extracted.records) - len(extracted.usable)
-        warped = warped if warped and warped.weight else None
-        yield Selection(network, data, recipe, rows, records, scenes, is_unseen, warped, faulty, skipped, aside)
-
-
-def scenes_at_hand(data: Dataset, kept: Array, scenes: Array) -> Array:
-    """The place in `kept` of one image a scene, of those that can be read again."""
-    at_hand = np.flatnonzero(data.can_recall(kept))
-    return np.asarray(at_hand[one_a_scene(scenes[at_hand])])
-
-
-@contextmanager
-def altered_rows(
-    extractor: Extractor, data: Dataset, layout: PixelLayout, changes: dict[str, Array]
-) -> Iterator[dict[str, Rows]]:
-    """For each change, the features of those rows of the data with it."""
-    items = [(change, row) for change, rows in changes.items() for row in rows.tolist()]
-    items.sort(key=lambda item: item[1])  # so that an image is decoded once
-    with extractor.extract(Altered(data, layout, items), quietly=True) as extracted:
-        rows = Rows(extracted.store, np.arange(len(items)), np.zeros(len(items), np.int64), len(items))
-        yield {change: rows[np.array([each == change for each, _ in items], bool)] for change in changes}
-
-
-def keep_belonging(
-    anatomy: Anatomy,
-    classes: Classes,
-    extracted: Extracted,
-    kept: Array,
-    data: Dataset,
-    *,
-    keep_strangers: bool,
-    require: Callable[[int], None],
-) -> tuple[Array, Array]:
-    """Those of the `kept` rows that belong, and their scenes. `require` refuses too few different images."""
-    if not keep_strangers:
-        kept = kept[~np.isin(extracted.records["group"][kept], foreign_folders(data, classes))]
-    records = extracted.records[kept]
-    require(len(np.unique(records["digest"])))
-    rows = Rows(extracted.store, kept, records["predicted"], len(kept))
-    scenes = scenes_of(rows, anatomy, data, kept, records)
-    require_scenes(data, kept, scenes)
-    labels = labels_if_any(data, records["group"], classes)
-    if keep_strangers or not (is_stranger := find_strangers(anatomy, rows, scenes, labels)).any():
-        return kept, scenes
-    log.warning(
-        "Setting aside %d of %d images, which are unlike the rest: %s\nIf they are normal, add more like them or give "
-        "--keep-strangers.",
-        is_stranger.sum(),
-        len(kept),
-        some_of(map(data.name_of, kept[is_stranger].tolist()), 20),
-    )
-    return kept[~is_stranger], scenes[~is_stranger]
+        kept = images.rows.indices
+        is_unseen, warped = _unseen(data, kept, images.scenes, recipe), None
+        if is_unseen is None:
+            warped = stack.enter_context(warped_copies(anatomy, extractor, data, images.rows, images.scenes))
+        aside = list(map(data.name_of, np.setdiff1d(usable, kept).tolist()))
+        skipped = len(extracted.records) - len(usable)
+        yield Selection(
+            data, extractor, recipe, classes, images, extracted.records[kept], is_unseen, warped, skipped, aside
+        )
 
 
 def _unseen(data: Dataset, kept: Array, scenes: Array, recipe: Recipe) -> Array | None:

@@ -1,32 +1,42 @@
-"""How many faulty versions of the user's own images a threshold catches. No fit has seen them."""
+"""How many faulty versions of the user's own images, and of made-up pictures, a threshold catches. No fit saw them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
-from edgeood.calibration.samples import Site
+from edgeood.arrays import Array
+from edgeood.calibration.samples import Sample, Samples
 from edgeood.errors import EdgeoodError
 from edgeood.progress import log
 from edgeood.scores import DEFAULT_METHOD
 from edgeood.scores.stored import StoredScore
 
+UNRELATED = "unrelated"
 GROSS = ("covered", "blank")  # dark frames may be normal, for a camera that works at night
 LEAST_CAUGHT = 0.75
 
 
-def self_test(score: StoredScore, sites: Sequence[Site], threshold: float, method: str) -> dict[str, float]:
-    """The share of each fault that is caught, averaged over the sites. Every site must pass alone."""
-    by_site = [
-        {fault: float(np.mean(score.of_rows(each.rows) > threshold)) for fault, each in site.faults.items()}
-        for site in sites
-    ]
-    _require_gross_faults_caught({fault: min(each[fault] for each in by_site) for fault in by_site[0]}, method)
-    return {fault: float(np.mean([each[fault] for each in by_site])) for fault in by_site[0]}
+def evidence(samples: Samples) -> dict[str, list[Sample]]:
+    """By kind, with an entry for each condition that has any."""
+    found: dict[str, list[Sample]] = {}
+    for condition in samples.conditions:
+        for fault, copies in condition.faulty.items():
+            found.setdefault(fault, []).append(copies)
+    return found | ({UNRELATED: [samples.unrelated]} if samples.unrelated else {})
 
 
-def _require_gross_faults_caught(caught: Mapping[str, float], method: str) -> None:
-    """Other methods are taken as their papers define them, so they only get a warning."""
-    missed = [f"{1 - caught[fault]:.0%} of {fault}" for fault in GROSS if caught.get(fault, 1) < LEAST_CAUGHT]
+def self_test(score: StoredScore, samples: Samples, threshold: float) -> dict[str, Array]:
+    """For each kind, the share that is caught in each condition."""
+    return {
+        kind: np.array([np.mean(score.of_rows(each.rows) > threshold) for each in copies])
+        for kind, copies in evidence(samples).items()
+    }
+
+
+def require_gross_faults_caught(caught: Mapping[str, Array], method: str) -> None:
+    """In every condition. Other methods are taken as their papers define them, so they only get a warning."""
+    least = {fault: caught[fault].min() for fault in GROSS if fault in caught}
+    missed = [f"{1 - share:.0%} of {fault}" for fault, share in least.items() if share < LEAST_CAUGHT]
     if missed and method == DEFAULT_METHOD:
         raise EdgeoodError(
             f"This detector would accept {' and '.join(missed)} frames, so nothing was written.\n"

@@ -1,146 +1,109 @@
-"""From a calibration's samples to its sites, its rejected examples and a threshold that has passed the self-test."""
+"""From what a calibration keeps of its images to its whole score, its threshold, and what to expect of them."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from edgeood.arrays import Array
-from edgeood.calibration import sites
 from edgeood.calibration.artifact import Calibration
+from edgeood.calibration.judging import fit_whole
 from edgeood.calibration.rejects import Rejection, fit_rejection
-from edgeood.calibration.samples import Samples
+from edgeood.calibration.samples import NormalImages
 from edgeood.calibration.score_probe import ScoreProbe
-from edgeood.calibration.self_test import self_test
-from edgeood.calibration.threshold import (
-    Threshold,
-    largest_first,
-    one_a_scene,
-    scores_from_parts,
-    threshold_at,
-    threshold_for,
-)
+from edgeood.calibration.self_test import require_gross_faults_caught, self_test
+from edgeood.calibration.threshold import false_alarms, largest_first, threshold_for
 from edgeood.errors import EdgeoodError
 from edgeood.progress import log
-from edgeood.runtime.description import FurtherSite
-from edgeood.scores.base import Score, Statistics
-from edgeood.scores.parts import Part
-from edgeood.scores.rows import StoredGraph
+from edgeood.runtime.description import ConditionRate
+from edgeood.scores.base import Score
 from edgeood.scores.stored import StoredScore
-from edgeood.scores.whole import ADDED, SITE_OFFSETS, SITE_SCALES, SITE_SHIFTS, USUAL_PARTS, USUAL_SHARES, parts_of
+from edgeood.scores.whole import Fitted
 from edgeood.threads import one_blas_thread
 
 
 @one_blas_thread()
 def settle(
-    calibration: Calibration, score: Score, *, rate: float | None = None, threshold: float | None = None
+    calibration: Calibration,
+    score: Score,
+    *,
+    rate: float | None = None,
+    threshold: float | None = None,
+    must_pass: bool = True,
 ) -> Calibration:
-    """At `rate`, or at `threshold`. With neither, whichever of them was set last stays."""
-    described, samples = calibration.description, calibration.samples
-    if rate is None and threshold is None and described.threshold_is_fixed:
-        threshold = described.threshold
-    statistics = {name: each for name, each in calibration.statistics.items() if not name.startswith(ADDED)}
-    held_out, rejection = calibration.held_out, None
-    by_site: list[Array] = []
-    if samples is not None:
-        shifts, by_site = _fit_sites(score, statistics, samples)
-        statistics |= shifts
-        if len(samples.rejected):
-            rejection = fit_rejection(score, samples, by_site)
-            statistics, by_site = statistics | rejection.statistics, rejection.held_out_parts
-            held_out = largest_first(scores_from_parts(by_site[0], parts_of(score, statistics)))
-        statistics[USUAL_PARTS] = np.nanquantile(by_site[0], USUAL_SHARES, axis=0).T
+    """At `rate`, or at `threshold`. With neither, whichever of them was set last stays.
 
+    Unless it `must_pass`, a failed self-test is only recorded.
+    """
+    described, samples, fitted = calibration.description, calibration.samples, calibration.fitted
+    normal = () if samples is None else samples.conditions
+    held_out, by_condition, rejection = calibration.held_out, [calibration.held_out], None
+    if samples is not None:
+        rejection = fit_rejection(score, samples) if samples.rejected else None
+        fitted, scores = fit_whole(score, fitted.statistics, samples, rejection)
+        if fitted.conditions or len(scores[0]) >= len(held_out):  # an older format kept measures of its sample alone
+            held_out, by_condition = largest_first(np.concatenate(scores)), scores
+
+    if rate is None and threshold is None and described.threshold_is_fixed:
+        if bool(fitted.conditions) == bool(calibration.fitted.conditions):
+            threshold = described.threshold
+        else:
+            log.warning("The score is now on another scale, so the threshold that was given becomes its rate.")
     if threshold is None:
         rate = described.false_alarm_rate if rate is None else rate
-        first = _for_rate(held_out, rate)
+        value = threshold_for(held_out, rate, is_surprise=bool(fitted.conditions))
+        if must_pass and (len(held_out) + 1) * rate < 1 - 1e-9:
+            _warn_of_few_scenes(len(held_out), rate)
     else:
-        first = _as_given(held_out, threshold)
-        rate = first.expected_rate
-    loosening, further = _loosen_sites(samples, by_site, parts_of(score, statistics), first.value, rate)
-    statistics |= loosening
+        value = _require_some_accepted(held_out, threshold)
+        rate = false_alarms(held_out, value).expected
+    overall = false_alarms(held_out, value, sum(each.outliers for each in normal))
     described = replace(
         described,
         false_alarm_rate=rate,
-        expected_false_alarm_rate=first.expected_rate,
-        false_alarm_range=first.rate_range,
-        threshold=first.value,
+        expected_false_alarm_rate=overall.expected,
+        false_alarm_range=overall.range,
+        threshold=value,
         threshold_is_fixed=threshold is not None,
-        further_sites=further,
+        conditions=tuple(_rate_of(*each, value) for each in zip(normal, by_condition, strict=False)),
+        rejects_caught=_others_caught(score, fitted, rejection, value) if rejection else None,
     )
     probe = calibration.probe
     if samples is not None:
-        if rejection is not None:
-            described = replace(described, rejects_caught=_others_caught(score, statistics, rejection, first.value))
-            scores = StoredScore(score, statistics).of_rows(samples.rejected.rows)
-            statistics |= rejection.balls(scores <= _clearly_over(first, held_out), first.value, held_out)
-        stored = StoredScore(score, statistics)
-        described = replace(described, self_test=self_test(stored, samples.sites, first.value, described.method))
-        probe = ScoreProbe.make(stored, samples.sites[0].images.rows)
+        stored = StoredScore(score, fitted)
+        caught, probe = self_test(stored, samples, value), ScoreProbe.make(stored, normal[0].sample.rows)
+        if must_pass:
+            require_gross_faults_caught(caught, described.method)
+        described = replace(described, self_test={kind: float(each.mean()) for kind, each in caught.items()})
     recipe = replace(calibration.recipe, false_alarm_rate=rate)
-    return replace(
-        calibration, recipe=recipe, description=described, statistics=statistics, held_out=held_out, probe=probe
-    )
+    return replace(calibration, recipe=recipe, description=described, fitted=fitted, held_out=held_out, probe=probe)
 
 
-def _fit_sites(score: Score, statistics: Statistics, samples: Samples) -> tuple[Statistics, list[Array]]:
-    """The shifts, and each site's held-out parts."""
-    first, *further = (each.images for each in samples.sites)
-    if not further:
-        return {}, [samples.held_out_parts]
-    graph = StoredGraph(lambda op: score.emit_parts(op, score.emit(op, statistics), statistics))
-    parts, shifts = [samples.held_out_parts], []
-    for site in further:
-        differences = sites.residuals(site, first)
-        parts.append(sites.held_out_parts(site, differences, graph))
-        shifts.append(sites.fit_shift(differences))
-    keys = [each.key for each in graph.features if each.key in shifts[0]]
-    return {SITE_SHIFTS + key: np.pad([each[key] for each in shifts], [(1, 0), (0, 0)]) for key in keys}, parts
+def _rate_of(images: NormalImages, held_out: Array, threshold: float) -> ConditionRate:
+    found = false_alarms(held_out, threshold, images.outliers)
+    return ConditionRate(len(held_out), found.expected, found.range)
 
 
-def _loosen_sites(
-    samples: Samples | None, by_site: Sequence[Array], parts: Sequence[Part], threshold: float, rate: float
-) -> tuple[Statistics, tuple[FurtherSite, ...]]:
-    if samples is None or len(samples.sites) == 1:
-        return {}, ()
-    scales, offsets, further = [np.ones(len(parts))], [np.zeros(len(parts))], []
-    for site, own in zip(samples.sites[1:], by_site[1:], strict=True):
-        scale, offset = sites.fit_loosening(own, by_site[0], parts, threshold, rate)
-        scores = scores_from_parts(own * scale + offset, parts)[one_a_scene(site.images.scenes)]
-        found = threshold_at(scores, threshold)
-        scales.append(scale)
-        offsets.append(offset)
-        further.append(FurtherSite(len(scores), found.expected_rate, found.rate_range))
-    return {SITE_SCALES: np.array(scales), SITE_OFFSETS: np.array(offsets)}, tuple(further)
-
-
-def _others_caught(score: Score, statistics: Statistics, rejection: Rejection, threshold: float) -> float | None:
+def _others_caught(score: Score, fitted: Fitted, rejection: Rejection, threshold: float) -> float | None:
     """The share of the examples that is flagged by a fit without them."""
-    scores = [StoredScore(score, statistics | fitted).of_rows(left_out.rows) for fitted, left_out in rejection.by_fold]
+    scores = [
+        StoredScore(score, replace(fitted, rejects=fit)).of_rows(unseen.rows) for fit, unseen in rejection.by_fold
+    ]
     return float(np.mean(np.concatenate(scores) > threshold)) if scores else None
 
 
-def _clearly_over(threshold: Threshold, held_out: Array) -> float:
-    """An example just over the threshold might fall under it on another runtime."""
-    return threshold.value + 0.1 * abs(threshold.value - float(np.median(held_out)))
+def _warn_of_few_scenes(count: int, rate: float) -> None:
+    log.warning(
+        "The images show only %d different scenes, too few for a false-alarm rate of %g%%. Expect up to %.1f%%.",
+        count,
+        100 * rate,
+        100 / (count + 1),
+    )
 
 
-def _for_rate(held_out: Array, rate: float) -> Threshold:
-    threshold = threshold_for(held_out, rate)
-    if threshold.expected_rate > rate * (1 + 1e-9):
-        log.warning(
-            "The images show only %d different scenes, too few for a false-alarm rate of %g%%. Expect %.1f%%.",
-            len(held_out),
-            100 * rate,
-            100 * threshold.expected_rate,
-        )
-    return threshold
-
-
-def _as_given(held_out: Array, value: float) -> Threshold:
-    if value < held_out[-1]:
+def _require_some_accepted(held_out: Array, threshold: float) -> float:
+    if threshold < held_out[-1]:
         raise EdgeoodError(
-            f"A threshold of {value:g} would flag every normal image: their scores run from {held_out[-1]:.4g} to "
+            f"A threshold of {threshold:g} would flag every normal image: their scores run from {held_out[-1]:.4g} to "
             f"{held_out[0]:.4g}.\nRaise it, or give --false-alarm-rate."
         )
-    return threshold_at(held_out, value)
+    return threshold

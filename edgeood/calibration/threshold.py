@@ -5,26 +5,17 @@ fresh one exceeds the m-th largest with probability m / (n + 1).
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from scipy import special
 
 from edgeood.arrays import Array
-from edgeood.calibration.memorisation import Warped
 from edgeood.errors import EdgeoodError
-from edgeood.graph.probe import run_nodes
 from edgeood.names import WORST_SCORE
-from edgeood.scores.base import Score, Statistics
-from edgeood.scores.parts import Part, largest_part
-from edgeood.scores.rows import Rows, StoredGraph
-from edgeood.scores.stored import worst_unless_finite
 
 FOLDS = 5
 LONGEST_RUN = 64  # of consecutive images in one fold
-ENOUGH = 50_000  # held-out scores, after which further folds would change little
 
 
 def images_needed(rate: float) -> int:
@@ -42,83 +33,38 @@ def require_enough(count: int, rate: float, kind: str = "calibration") -> None:
 def alarm_rank(count: int, rate: float) -> int:
     """The threshold is the held-out score of this rank, counting the largest as 1.
 
-    Near copies and strangers may leave fewer scores than the rate takes. The largest is then the best there is.
+    Near copies and outliers may leave fewer scores than the rate takes. The largest is then the best there is.
     """
     return min(max(math.floor(rate * (count + 1) + 1e-9), 1), count)
-
-
-@dataclass(frozen=True)
-class Fit:
-    statistics: Statistics  # of all the rows
-    places: Array  # of the rows that were scored held out: one a scene, of the unseen ones
-    parts: Array
-    scores: Array
-
-    @property
-    def held_out(self) -> Array:
-        return largest_first(self.scores)
 
 
 def largest_first(scores: Array) -> Array:
     return np.sort(scores)[::-1]
 
 
-def cross_fit(
-    score: Score, rows: Rows, scenes: Array, rate: float, is_unseen: Array | None = None, warped: Warped | None = None
-) -> Fit:
-    one_each, folds = one_a_scene(scenes), assign_folds(rows.labels, scenes)
-    one_each = one_each if is_unseen is None else one_each[is_unseen[one_each]]
-    is_judged = np.zeros(len(rows), bool)
-    is_judged[one_each[_representative(rows.labels[one_each], score.anatomy.classes, images_needed(rate))]] = True
-
-    places: list[Array] = []
-    measures: list[Array] = []
-    originals: list[Array] = []
-    copies: list[Array] = []
-    for fold in np.unique(folds[is_judged]):
-        statistics = score.fit(rows[folds != fold])
-        graph = StoredGraph(partial(score.emit, statistics=statistics))
-        places.append(np.flatnonzero(is_judged & (folds == fold)))
-        measures += map(graph, rows[places[-1]].blocks(score.block))
-        if warped is not None:
-            is_here = folds[warped.places] == fold
-            originals += map(graph, rows[warped.places[is_here]].blocks(score.block))
-            copies += map(graph, warped.rows[is_here].blocks(score.block))
-        del statistics, graph
-        if sum(map(len, measures)) >= max(ENOUGH, 100 / rate):
-            break
-    held_out = np.concatenate(measures)
-    if warped is not None and copies:
-        held_out = warped.as_if_unseen(held_out, np.concatenate(originals), np.concatenate(copies), score.memorised)
-    statistics = score.fit(rows) | score.fit_combination(held_out)
-
-    parts = run_nodes(lambda op, values: score.emit_parts(op, values, statistics), held_out)
-    return Fit(statistics, np.concatenate(places), parts, scores_from_parts(parts, score.parts))
-
-
-def scores_from_parts(values: Array, parts: Sequence[Part]) -> Array:
-    return worst_unless_finite(run_nodes(lambda op, each: largest_part(op, each, parts), values)[:, 0])
+def threshold_for(held_out: Array, rate: float, *, is_surprise: bool = False) -> float:
+    """A surprise of s is passed by a share exp(-s) of normal images at most, so it can outrun the held-out scores."""
+    value = float(held_out[alarm_rank(len(held_out), rate) - 1])
+    if is_surprise:  # the checks keep half of the rate, however many images the guards flag
+        least = -math.log(rate) if len(held_out) < images_needed(rate) else -math.inf
+        return float(np.float32(np.clip(value, least, -math.log(rate / 2))))
+    if value >= np.float32(WORST_SCORE):
+        raise EdgeoodError("The scores of many calibration images overflow. Check the preprocessing and the weights.")
+    return value
 
 
 @dataclass(frozen=True)
-class Threshold:
-    value: float
-    expected_rate: float
-    rate_range: tuple[float, float]  # where the real rate lies for 95 of 100 calibration sets of this size
+class FalseAlarms:
+    expected: float
+    range: tuple[float, float]  # where the real rate lies for 95 of 100 calibration sets of this size
 
 
-def threshold_for(held_out: Array, rate: float) -> Threshold:
-    value = float(held_out[alarm_rank(len(held_out), rate) - 1])
-    if value >= np.float32(WORST_SCORE):
-        raise EdgeoodError("The scores of many calibration images overflow. Check the preprocessing and the weights.")
-    return threshold_at(held_out, value)
-
-
-def threshold_at(held_out: Array, value: float) -> Threshold:
+def false_alarms(held_out: Array, threshold: float, outliers: int = 0) -> FalseAlarms:
+    """Images like the `outliers` that were set aside will be flagged, if they come. The range allows for both."""
     # The share of fresh scores above the m-th largest of n follows Beta(m, n + 1 - m).
-    rank, count = min(int(np.sum(held_out > value)) + 1, len(held_out)), len(held_out)
-    low, high = special.betaincinv(rank, count + 1 - rank, [0.025, 0.975]).tolist()
-    return Threshold(value, rank / (count + 1), (low, high))
+    rank = min(int(np.sum(held_out > threshold)) + 1, len(held_out))
+    low, high = special.betaincinv([rank, rank + outliers], len(held_out) + 1 - rank, [0.025, 0.975]).tolist()
+    return FalseAlarms((rank + outliers) / (len(held_out) + outliers + 1), (low, high))
 
 
 def one_a_scene(scenes: Array) -> Array:
@@ -145,7 +91,7 @@ def _deal(labels: Array) -> Array:
     return folds
 
 
-def _representative(labels: Array, classes: int, needed: int) -> Array:
+def representative(labels: Array, classes: int, needed: int) -> Array:
     """Which images may stand for fresh ones.
 
     A class's only image, held out, plays a fresh image of a class that has none. That is fair only as often as there

@@ -52,7 +52,7 @@ def demo(out: str | None, as_json: bool) -> None:
 @option("--calibration", metavar="FILE", help="A file from `edgeood calibrate`, instead of --data.")
 @parsing.reject_option
 @parsing.method_option
-@parsing.comma_list("--outputs", help="More outputs: p_value, trajectory, reason, heatmap.")
+@parsing.comma_list("--outputs", help="More outputs: p_value, trajectory, heatmap.")
 @parsing.input_option
 @option(
     "--frame",

@@ -66,7 +66,11 @@ def detector(result: DetectorSummary) -> list[str]:
         + (f"; no image of {some_of(missing, 3)}" if missing else ""),
         "Threshold": f"{result.threshold:.5g}" + (", as given" if result.threshold_is_fixed else source),
         "False alarms": f"{result.expected_false_alarm_rate:.2%} expected" + _rate_range(result.false_alarm_range),
-        **{f"Site {number}": _site(each) for number, each in enumerate(result.further_sites, start=2)},
+        **{
+            f"Condition {number}": _condition(each)
+            for number, each in enumerate(result.conditions, start=1)
+            if len(result.conditions) > 1
+        },
         "Rejects": result.rejected_examples and _rejects(result),
         **{f"Update {number}": _update(each) for number, each in enumerate(result.updates, start=1)},
         "Self-test": result.self_test
@@ -147,9 +151,9 @@ def _images(result: DetectorSummary) -> str:
     return ", and ".join(parts)
 
 
-def _site(site: Mapping[str, Any]) -> str:
-    expected = f"{site['scenes']:,} scenes, {site['expected_false_alarm_rate']:.1%} false alarms expected"
-    return expected + _rate_range(site["false_alarm_range"])
+def _condition(condition: Mapping[str, Any]) -> str:
+    expected = f"{condition['scenes']:,} scenes, {condition['expected_false_alarm_rate']:.1%} false alarms expected"
+    return expected + _rate_range(condition["false_alarm_range"])
 
 
 def _rejects(result: DetectorSummary) -> str:

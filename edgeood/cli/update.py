@@ -13,12 +13,14 @@ from edgeood.results import GivenImages, UpdateResult
 @click.command(cls=parsing.Command)
 @click.argument("bundle", metavar="OUT")
 @option("-o", "--out", metavar="NEW", help="Write here, and leave OUT as it is.")
-@parsing.images_option("--data", metavar="DATA", help="Normal images from one site; about 30 do. It may be repeated.")
+@parsing.images_option("--data", metavar="DATA", help="Normal images, about 30 a condition. It may be repeated.")
 @parsing.reject_option
-@option("--false-alarm-rate", type=float, metavar="SHARE", help="Of fresh normal images, at every site.")
+@option("--false-alarm-rate", type=float, metavar="SHARE", help="Of fresh normal images, in every condition.")
 @option("--threshold", type=float, metavar="T", help="The score above which to flag, instead of a rate.")
-@parsing.comma_list("--outputs", help="Outputs to add: p_value, trajectory, reason, heatmap.")
+@parsing.comma_list("--outputs", help="Outputs to add: p_value, trajectory, heatmap.")
 @option("--keep-strangers", is_flag=True, help="Keep images of --data that are unlike the rest of it.")
+@option("--replace", is_flag=True, help="Start afresh from --data, and forget the earlier images and examples.")
+@option("--force", is_flag=True, help="Take --data as normal, whatever that costs in detection.")
 @option("--undo", is_flag=True, help="Restore the version before the last update.")
 @parsing.parts_options
 @parsing.runtime_option
@@ -33,12 +35,13 @@ def _text(result: UpdateResult) -> list[str]:
     rows = [
         ["", "Before", "After"],
         ["Threshold", *(f"{each.threshold:.5g}" for each in both)],
-        ["False alarms expected at the first site", *(f"{each.expected_false_alarm_rate:.1%}" for each in both)],
+        ["False alarms expected", *(f"{each.expected_false_alarm_rate:.1%}" for each in both)],
         *_flagged(result.normal, "normal images"),
         *_flagged(result.rejected, "examples to reject"),
         *(
             [f"Self-test: {fault} frames caught", *(f"{each.self_test[fault]:.0%}" for each in both)]
             for fault in result.self_test
+            if fault in result.before.self_test
         ),
     ]
     return [*printing.detector(result), "", *printing.columns(rows)]

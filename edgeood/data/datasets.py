@@ -41,6 +41,11 @@ class Batch:
     is_damaged: bool = False  # whether any of those is more than foreign
     moments: list[tuple[int, float | None] | None] | None = None  # each video frame's number and time
 
+    @classmethod
+    def of(cls, inputs: Array) -> "Batch":
+        """Of inputs that came from no file."""
+        return cls(inputs, np.full(len(inputs), NO_GROUP), np.zeros(len(inputs), np.int64), [None] * len(inputs))
+
 
 class Dataset(ABC):
     count: int | None = None

@@ -19,7 +19,7 @@ def demo(out: StrPath | None = None) -> DemoResult:
     options: dict[str, Any] = {**PREPROCESSING, "cache": False, "runtime": "cpu"}
     with scratch_folder() as temporary:
         folder = temporary if out is None else out
-        exported = export(MODEL, parts["calibration"], folder, **options)
+        exported = export(MODEL, parts["calibration"], folder, unseen=True, **options)
         return DemoResult(
             export=replace(exported, files=[]) if out is None else exported,
             evaluate=evaluate(folder, parts["test"], unfamiliar(parts), runtime="cpu"),

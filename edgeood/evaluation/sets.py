@@ -13,6 +13,8 @@ from edgeood.data.opening import Sampled, is_labelled, open_boxes_if_any, open_d
 from edgeood.errors import EdgeoodError
 from edgeood.progress import log
 
+REJECTED = "given as examples to reject"
+
 
 @dataclass(frozen=True)
 class ScoredSet:
@@ -45,11 +47,10 @@ def require_images(name: str, count: int) -> None:
         raise EdgeoodError(f"No image of {name} could be read. Check the files.")
 
 
-def count_seen(name: str, digests: Array, calibrated: Array) -> int:
-    seen = int(np.isin(digests, calibrated).sum())
-    if seen:
+def count_seen(name: str, digests: Array, given: Array, given_as: str = "calibration images") -> int:
+    if seen := int(np.isin(digests, given).sum()):
         log.warning(
-            "%d of the %d images in %s were also calibration images, which skews the figures.", seen, len(digests), name
+            "%d of the %d images in %s were also %s, which skews the figures.", seen, len(digests), name, given_as
         )
     return seen
 

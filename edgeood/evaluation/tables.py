@@ -41,6 +41,10 @@ def evaluation_notes(result: EvaluateResult) -> list[str]:
     for each in (inside, *result.ood):
         if each.also_in_calibration:
             notes.append(_also_in_calibration(each.name, each.also_in_calibration))
+        if each.also_rejected:
+            notes.append(
+                f"Given as examples to reject, and so sure to be flagged: {each.also_rejected} of {each.name}."
+            )
         if each.unreadable:
             notes.append(f"Left out of {each.name} as unreadable: {each.unreadable}.")
     return notes

@@ -17,7 +17,7 @@ _FLAT = np.full((PATCH, PATCH), 1 / PATCH**2)
 _PATCHES_A_SIDE = 14  # at most, about; a thin sample tells a picture's level and sharpness as well as all of it
 # Added under each logarithm, so that it does not magnify rounding and a sensor's noise. Grey pictures have no colour.
 _FLOOR, _COLOUR_FLOOR = 0.002, 0.008
-_VIEW_CELLS, _VIEW_FLOOR = 12, 0.02  # a side, at most; under the logarithm
+_VIEW_FLOOR = 0.02  # under the logarithm
 _SAMPLES_A_CELL = 6  # a side, at least
 
 
@@ -92,28 +92,33 @@ class PixelLayout:
         matrix[:depth, 0], matrix[[depth, -4, -3], 1] = 1 / depth, 1 / 3
         return matrix
 
-    @property
-    def _whole_cells(self) -> list[int]:
-        return [side // cell for side, cell in zip(self.size, self._cell, strict=True)]
+    def edges(self) -> Array:
+        """The weights on the statistics that give the logarithm of the mean step between neighbours."""
+        return np.asarray(np.eye(self.statistics_width)[[-4, -3]].mean(axis=0))
 
-    @property
-    def view_width(self) -> int:
-        return 2 * prod(count - 1 for count in self._whole_cells)
+    def clarity(self) -> Array:
+        """The [statistics, 2] matrix for the logarithms of edges over level, and of the finest detail over contrast."""
+        unit, level = np.eye(self.statistics_width), self.level_and_contrast()[:, 0]
+        return np.column_stack([self.edges() - level, unit[-2:].mean(axis=0) - unit[len(self.scale)]])
 
-    def view(self, op: Builder) -> Value:
-        """The ratios of brightness between the neighbouring cells of a coarse grid, as logarithms.
+    def view_width(self, cells: int) -> int:
+        return 2 * prod(count - 1 for count in self._grid(cells)[1])
+
+    def view(self, op: Builder, cells: int) -> Value:
+        """The ratios of brightness between neighbours in a grid of at most so many cells a side, as logarithms.
 
         They tell where things are, and hardly change with the strength of the light.
         """
+        cell_size, counts = self._grid(cells)
         # Reading every pixel of a detector's input would cost a hundredth of its time.
-        apart = [max(1, cell // _SAMPLES_A_CELL) for cell in self._cell]
-        kernel = [cell // step for cell, step in zip(self._cell, apart, strict=True)]
+        apart = [max(1, cell // _SAMPLES_A_CELL) for cell in cell_size]
+        kernel = [cell // step for cell, step in zip(cell_size, apart, strict=True)]
         weights = np.multiply.outer(1 / np.array(self.scale), np.full(kernel, 1 / (len(self.scale) * prod(kernel))))
         offset = _VIEW_FLOOR - weights.sum(axis=(1, 2)) @ self.shift
         grey = op.Conv(
-            self._planes(op), weights[None], [offset], kernel_shape=kernel, strides=self._cell, dilations=apart
+            self._planes(op), weights[None], [offset], kernel_shape=kernel, strides=cell_size, dilations=apart
         )
-        grey = op.Slice(grey, [0, 0], self._whole_cells, [2, 3])
+        grey = op.Slice(grey, [0, 0], counts, [2, 3])
         differences = np.array([[[[-1.0, 1], [0, 0]]], [[[-1, 0], [1, 0]]]])
         return op.Flatten(op.Conv(op.Log(op.Max(grey, _VIEW_FLOOR)), differences, kernel_shape=[2, 2]))
 
@@ -125,9 +130,10 @@ class PixelLayout:
             image = op.Reshape(image, [-1, *self._picture_shape])
         return op.Transpose(image, perm=[0, 3, 1, 2]) if self.channels_last else image
 
-    @property
-    def _cell(self) -> list[int]:
-        return [ceil(side / _VIEW_CELLS) for side in self.size]
+    def _grid(self, cells: int) -> tuple[list[int], list[int]]:
+        """A cell's height and width, and the whole cells down and across."""
+        cell_size = [ceil(side / cells) for side in self.size]
+        return cell_size, [side // cell for side, cell in zip(self.size, cell_size, strict=True)]
 
     @property
     def _picture_shape(self) -> Shape:

@@ -15,7 +15,6 @@ from edgeood.calibration.deployed import DeployedNetwork, open_network
 from edgeood.calibration.extraction import Extracted
 from edgeood.calibration.fit import open_calibration_data
 from edgeood.calibration.selection import Selection, select
-from edgeood.calibration.threshold import Fit, threshold_for
 from edgeood.data.datasets import Dataset
 from edgeood.data.opening import Sampled
 from edgeood.errors import EdgeoodError, NotApplicableError, require_choice
@@ -29,33 +28,34 @@ from edgeood.recipe import OPTIONS, Recipe, require_method_options
 from edgeood.request import Request
 from edgeood.results import CompareResult, MethodRanking, SetSeparation
 from edgeood.scores import METHODS
-from edgeood.scores.base import Score, Statistics
+from edgeood.scores.base import Score
 from edgeood.scores.rows import Rows, StoredGraph
 from edgeood.scores.stored import StoredScore
+from edgeood.scores.whole import Fitted
 
 _OPPOSITES = {"letterbox": "--no-letterbox", "pad_after": "--pad-around"}
 _TRACED_IMAGES = 1024  # of each set, for the report's trajectories
 
 
 @dataclass(frozen=True)
-class Fitted:
+class Candidate:
     score: Score
     rows: Rows
-    statistics: Statistics
+    fitted: Fitted
     stored: StoredScore
-    fit: Fit | None
 
     @classmethod
-    def of(cls, score: Score, selection: Selection) -> "Fitted":
+    def of(cls, score: Score, selection: Selection) -> "Candidate":
         rows, _ = selection.labelled_for(score)
         # Ranking needs no threshold, so only a method that combines held-out measures pays for the folds.
-        fit = selection.fit(score, rows) if score.measure_count > 1 else None
-        statistics = fit.statistics if fit else score.fit(rows)
-        return cls(score, rows, statistics, StoredScore(score, statistics), fit)
+        if score.measure_count == 1:
+            fitted = Fitted(score.fit(rows))
+        else:
+            fitted, _ = selection.fit(score, rows).whole(score)
+        return cls(score, rows, fitted, StoredScore(score, fitted))
 
     def threshold(self, selection: Selection) -> float:
-        held_out = (self.fit or selection.fit(self.score, self.rows)).held_out
-        return threshold_for(held_out, selection.recipe.false_alarm_rate).value
+        return selection.fit(self.score, self.rows).threshold(self.score, selection.recipe.false_alarm_rate)
 
 
 def compare(
@@ -79,8 +79,8 @@ def compare(
     extractor = network.extractor(list(scores.values()), request)
 
     with ExitStack() as stack:
-        selection = stack.enter_context(select(network, extractor, dataset, shared))
-        network = selection.network
+        selection = stack.enter_context(select(network.anatomy, network.source.classes, extractor, dataset, shared))
+        network = replace(network, source=replace(network.source, classes=selection.classes))
         extracted = [stack.enter_context(extractor.extract(each)) for _, each in opened]
         sets = [_unscored(name, data, each) for (name, data), each in zip(opened, extracted, strict=True)]
         seen = {each.name: count_seen(each.name, each.digests, selection.records["digest"]) for each in sets}
@@ -88,12 +88,10 @@ def compare(
         fitted, outcomes = {}, {}
         for method, score in scores.items():
             log.info("Fitting %s", method)
-            fitted[method] = Fitted.of(score, selection)
+            fitted[method] = Candidate.of(score, selection)
             outcomes[method] = [fitted[method].stored.of_rows(each.rows()) for each in extracted]
         extractor.unload()
-        overheads = estimate_overheads(
-            network, {method: (each.score, each.statistics) for method, each in fitted.items()}
-        )
+        overheads = estimate_overheads(network, {method: (each.score, each.fitted) for method, each in fitted.items()})
         rate = shared.false_alarm_rate
         ranking = [_rank(each, sets, outcomes[each], rate, overheads[each], fitted[each].stored) for each in fitted]
         ranking.sort(key=lambda each: (-each.caught, -each.auroc, each.overhead))
@@ -188,7 +186,7 @@ def _export_command(model: Any, sampled: Sampled, method: str, request: Request)
 def _report(
     result: CompareResult,
     network: DeployedNetwork,
-    fitted: Mapping[str, Fitted],
+    fitted: Mapping[str, Candidate],
     sets: Sequence[ScoredSet],
     extracted: Sequence[Extracted],
     threshold: float,
@@ -196,7 +194,7 @@ def _report(
     notes = tables.comparison_notes(result)
     layered = next((each.method for each in result.methods if fitted[each.method].score.layers), None)
     if layered is not None:
-        score, statistics = fitted[layered].score, fitted[layered].statistics
+        score, statistics = fitted[layered].score, fitted[layered].fitted.statistics
         trace = StoredGraph(lambda op: score.trajectory(op, statistics))
         blocks = (each.rows().sample(_TRACED_IMAGES).blocks(score.block) for each in extracted)
         sets = [

@@ -15,7 +15,7 @@ from edgeood.data.datasets import BATCH_SIZE, Dataset, Images
 from edgeood.evaluation import tables
 from edgeood.evaluation.metrics import CONVENTIONS, separation, separation_intervals, share_interval
 from edgeood.evaluation.report import Report, report_path
-from edgeood.evaluation.sets import ScoredSet, count_seen, open_sets, require_images
+from edgeood.evaluation.sets import REJECTED, ScoredSet, count_seen, open_sets, require_images
 from edgeood.options import StrPath
 from edgeood.progress import bar, log
 from edgeood.results import ClassRate, EvaluateResult, InsideSummary, OodSummary
@@ -81,6 +81,8 @@ def _counts(scored: ScoredSet, calibration: Calibration | None) -> dict[str, Any
         "images": len(scored.scores),
         "unreadable": scored.tried - len(scored.scores),
         "also_in_calibration": calibration and count_seen(scored.name, scored.digests, calibration.digests),
+        "also_rejected": calibration
+        and count_seen(scored.name, scored.digests, calibration.rejected_digests, REJECTED),
     }
 
 

@@ -11,13 +11,14 @@ import onnx_ir as ir
 from edgeood import names
 from edgeood.arrays import Array
 from edgeood.bundle.bundle import Bundle
-from edgeood.bundle.fusion import PARTS, fuse
 from edgeood.calibration.artifact import Calibration
-from edgeood.data.datasets import BATCH_SIZE, Dataset
+from edgeood.data.datasets import Dataset
 from edgeood.data.opening import open_data
 from edgeood.errors import EdgeoodError
 from edgeood.evaluation.explanation import Card, Scale, overlay
 from edgeood.evaluation.pages import page_path, thumbnail, write_page
+from edgeood.graph import io
+from edgeood.graph.builder import Builder
 from edgeood.options import StrPath
 from edgeood.progress import bar
 from edgeood.results import ExplainResult
@@ -25,10 +26,15 @@ from edgeood.runtime.backends import Cpu
 from edgeood.runtime.detector import Detector
 from edgeood.runtime.result import Result
 from edgeood.scores.base import Score
-from edgeood.scores.whole import USUAL_PARTS, USUAL_SHARES, parts_of
+from edgeood.scores.guards import AT_THE_LIMIT
+from edgeood.scores.heatmap import Heatmap
+from edgeood.scores.parts import Check
+from edgeood.scores.whole import parts_of
 
 MOST_SHOWN = 200
 _PICTURE_SIDE = 320
+_USUAL_SHARES = (0.05, 0.5, 0.95)
+_PARTS = "score_parts"
 
 
 @dataclass(frozen=True)
@@ -42,10 +48,16 @@ def explain(path: StrPath, images: Any, out: StrPath) -> ExplainResult:
     page, bundle = page_path(out), Bundle.open(path)
     description, calibration = bundle.description, bundle.require_calibration()
     data, score = open_data(images, description.input.shape), bundle.score(calibration)
-    # The deployed graph may lack these outputs, so a copy has them.
-    outputs = [PARTS, names.REASON, *([names.HEATMAP] if calibration.heatmap else [])]
-    graph = fuse(_without_names(bundle.network(), outputs), score, calibration, outputs)
-    detector = Detector(Cpu().open_graph(graph, BATCH_SIZE), description)
+    # The deployed graph gives the verdicts, with further outputs.
+    op = Builder(_without_name(bundle.without_frames().graph.clone(), names.HEATMAP))
+    scales = _scales(score, calibration, with_parts=names.PARTS in op.tensors)
+    if len(scales) > 1:
+        op.output(_PARTS, op.Identity(op.tensors[names.PARTS]), len(scales) - 1)
+    if calibration.heatmap:
+        heatmap = Heatmap(score.anatomy)
+        op.output(names.HEATMAP, heatmap.emit(op, calibration.heatmap), heatmap.shape)
+    with io.on_disk(op.model) as graph:
+        detector = Detector(Cpu().open_whole(graph), description)
 
     verdicts: list[bool] = []
     shown = heapq.nlargest(MOST_SHOWN, _score(detector, data, verdicts), key=lambda each: each.result.ood_score)
@@ -58,18 +70,16 @@ def explain(path: StrPath, images: Any, out: StrPath) -> ExplainResult:
         notes.append("The map is coloured where the image is less familiar than a normal one usually is anywhere.")
     else:
         notes.append("There is no map: that takes a network that reads pictures, exported by a version after 0.1.")
-    scales = _scales(score, calibration)
     cards = [_card(each, bundle, scales) for each in shown]
     title = f"Verdicts of {description.model} with {description.method}"
     write_page(page, "explanation.html", title=title, notes=notes, scales=scales, cards=cards)
     return ExplainResult(len(verdicts), sum(verdicts), len(shown), str(page))
 
 
-def _without_names(network: ir.Model, wanted: Sequence[str]) -> ir.Model:
-    for name, value in ir.convenience.create_value_mapping(network.graph).items():
-        if name in wanted:
-            value.name = f"{names.PREFIX}the network's {name}"
-    return network
+def _without_name(graph: ir.Model, name: str) -> ir.Model:
+    if (value := ir.convenience.create_value_mapping(graph.graph).get(name)) is not None:
+        value.name = f"{names.PREFIX}the graph's {name}"
+    return graph
 
 
 def _score(detector: Detector, data: Dataset, verdicts: list[bool]) -> Iterator[_Scored]:
@@ -81,12 +91,21 @@ def _score(detector: Detector, data: Dataset, verdicts: list[bool]) -> Iterator[
             progress.update(len(results))
 
 
-def _scales(score: Score, calibration: Calibration) -> list[Scale]:
-    """The score's, then those of its parts if it has several and their usual values are known."""
-    threshold, usual = calibration.description.threshold, calibration.statistics.get(USUAL_PARTS, ())
-    scales = [Scale("score", "", np.quantile(calibration.held_out, USUAL_SHARES).tolist(), threshold)]
-    parts = zip(parts_of(score, calibration.statistics), usual if len(usual) > 1 else (), strict=False)
-    return scales + [Scale(part.name, part.meaning, each.tolist(), part.needed_for(threshold)) for part, each in parts]
+def _scales(score: Score, calibration: Calibration, *, with_parts: bool) -> list[Scale]:
+    """The score's, and then those of its parts."""
+    threshold, fitted = calibration.description.threshold, calibration.fitted
+    scales = [Scale("score", "", np.quantile(calibration.held_out, _USUAL_SHARES).tolist(), threshold)]
+    if not with_parts or calibration.samples is None:
+        return scales
+    parts, held_out = parts_of(score, fitted), calibration.samples.conditions[0].held_out
+    if fitted.conditions:  # every check has the same distribution, and a guard is silent
+        surprise = -np.log(np.subtract(1, _USUAL_SHARES) * sum(isinstance(each, Check) for each in parts))
+        usual = [surprise if isinstance(each, Check) else np.full(3, -AT_THE_LIMIT) for each in parts]
+    else:
+        usual = [np.quantile(held_out[each.name], _USUAL_SHARES) for each in parts]
+    return scales + [
+        Scale(part.name, part.meaning, each.tolist(), threshold) for part, each in zip(parts, usual, strict=True)
+    ]
 
 
 def _card(scored: _Scored, bundle: Bundle, scales: Sequence[Scale]) -> Card:
@@ -100,5 +119,7 @@ def _card(scored: _Scored, bundle: Bundle, scales: Sequence[Scale]) -> Card:
         error=result.errors.get(0),
         picture=thumbnail(scored.values, steps, _PICTURE_SIDE) if steps and not result.errors else None,
         overlay=overlay(result.heatmap) if is_valid and result.heatmap is not None else None,
-        readings=list(zip(scales, [result.ood_score, *result.outputs[PARTS][0]], strict=False)) if is_valid else [],
+        readings=list(zip(scales, [result.ood_score, *np.ravel(result.outputs.get(_PARTS, ()))], strict=False))
+        if is_valid
+        else [],
     )

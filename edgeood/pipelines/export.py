@@ -62,6 +62,7 @@ def export(
     folder = user_path(out)
     for output in outputs:
         require_choice("--outputs", output, names.OPTIONAL_OUTPUTS)
+    outputs = [each for each in outputs if each != names.REASON]  # every graph has it
     if (data is None) == (calibration is None):
         raise EdgeoodError("Give either --data, the images that the model is meant for, or a saved --calibration.")
     if frame is not None:  # no array is then taken to be cropped already, so it calibrates as a float32 graph does

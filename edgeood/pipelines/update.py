@@ -12,11 +12,18 @@ from edgeood.bundle.engine_files import describe_engine, rebuild_engine, require
 from edgeood.bundle.fusion import fuse, require_outputs
 from edgeood.bundle.graph_check import Reference, check_graph
 from edgeood.bundle.history import replace_bundle, unpack_earlier
-from edgeood.calibration.additions import Added, Additions
+from edgeood.calibration.additions import Added, add_normal, add_rejected
 from edgeood.calibration.artifact import Calibration
+from edgeood.calibration.cost import require_harmless
+from edgeood.calibration.extraction import Extractor
+from edgeood.calibration.fit import fit_on_images
+from edgeood.calibration.migration import migrated
+from edgeood.calibration.samples import Sample
 from edgeood.calibration.settling import settle
 from edgeood.calibration.threshold import require_enough
 from edgeood.checksums import sha256
+from edgeood.data.datasets import Dataset
+from edgeood.data.float_check import require_floats_fit
 from edgeood.data.opening import Sampled, open_boxes_if_any, open_data
 from edgeood.errors import EdgeoodError, require_choice
 from edgeood.files import final_paths, remove_with, staged
@@ -36,6 +43,8 @@ class Changes:
     threshold: float | None
     outputs: tuple[str, ...]
     keep_strangers: bool
+    replace: bool
+    force: bool
     undo: bool
 
     def __post_init__(self) -> None:
@@ -50,6 +59,8 @@ class Changes:
             raise EdgeoodError(
                 "Nothing to update. Give --data, --reject, --false-alarm-rate, --threshold, --outputs or --undo."
             )
+        if self.data is None and (self.replace or self.force):
+            raise EdgeoodError("--replace and --force say how to take --data. Give that, or leave them out.")
         for output in self.outputs:
             require_choice("--outputs", output, names.OPTIONAL_OUTPUTS)
 
@@ -63,17 +74,20 @@ def update(path: StrPath, out: StrPath | None, changes: Changes, choice: Runtime
         require_replaceable_engine(folder)
     if changes.false_alarm_rate is not None:
         replace(before.recipe, false_alarm_rate=changes.false_alarm_rate)  # which checks it
-        require_enough(len(before.held_out), changes.false_alarm_rate)
-    network, score = old.network(), old.score(before, to_fit=changes.data is not None)
-    outputs = {*old.optional_outputs, *changes.outputs}
+    network, score = old.network(), old.score(before, to_fit=changes.replace)
+    outputs = {*old.optional_outputs, *changes.outputs} - {names.REASON}
     require_outputs(score, before.recipe.method, outputs)
 
-    normal, rejected = _add_images(old, score, changes, choice)
+    before = migrated(before, score)
+    normal, rejected = _add_images(
+        before, score, Extractor.for_score(score, network, old.description.input, choice), changes
+    )
     # The graph holds it in float32.
     threshold = None if changes.threshold is None else float(np.float32(changes.threshold))
-    after = _logged(
-        settle(rejected.calibration, score, rate=changes.false_alarm_rate, threshold=threshold), normal, rejected
-    )
+    after = settle(rejected.calibration, score, rate=changes.false_alarm_rate, threshold=threshold)
+    if changes.false_alarm_rate is not None:
+        require_enough(after.scenes, changes.false_alarm_rate)
+    after = _logged(after, normal, rejected)
 
     with staged(folder) as scratch:
         description, frame = replace(after.description, input=old.description.input), old.description.frame
@@ -119,19 +133,33 @@ def undo(path: StrPath, out: StrPath | None) -> UpdateResult:
     )
 
 
-def _add_images(bundle: Bundle, score: Score, changes: Changes, choice: RuntimeChoice) -> tuple[Added, Added]:
+def _add_images(before: Calibration, score: Score, extractor: Extractor, changes: Changes) -> tuple[Added, Added]:
     """The normal images, and then the rejected ones."""
-    normal, spec = Added(bundle.require_calibration()), bundle.description.input
-    if changes.data is None and changes.reject is None:
-        return normal, normal
+    spec, normal = extractor.spec, Added(before)
     data = None if changes.data is None else open_data(changes.data, spec.shape)
     examples = None if changes.reject is None else open_boxes_if_any("--reject", changes.reject, spec.shape)
-    additions = Additions(normal.calibration, score, bundle.network(), spec, choice)
-    if data is not None:
-        normal = additions.add_site(normal.calibration, data, keep_strangers=changes.keep_strangers)
+    if data is not None and changes.replace:
+        normal = _afresh(before, score, extractor, data, changes)
+    elif data is not None:
+        normal = add_normal(before, score, extractor, data, keep_outliers=changes.keep_strangers or changes.force)
+        if normal.images and not changes.force:
+            require_harmless(score, before, settle(normal.calibration, score, must_pass=False), normal)
     if examples is None:
         return normal, Added(normal.calibration)
-    return normal, additions.add_rejected(normal.calibration, examples)
+    return normal, add_rejected(normal.calibration, score, extractor, examples)
+
+
+def _afresh(before: Calibration, score: Score, extractor: Extractor, data: Dataset, changes: Changes) -> Added:
+    """As an export on these images would calibrate it."""
+    rate = changes.false_alarm_rate or before.description.false_alarm_rate
+    recipe = replace(
+        before.recipe, false_alarm_rate=rate, labels="auto", unseen=False, keep_strangers=changes.keep_strangers
+    )
+    require_floats_fit(data, extractor.spec)
+    calibration, set_aside = fit_on_images(replace(before, recipe=recipe), before.signature, score, extractor, data)
+    assert calibration.samples is not None
+    sample = sum((each.sample for each in calibration.samples.conditions), Sample())
+    return Added(calibration, calibration.description.images, sample, set_aside)
 
 
 def _logged(calibration: Calibration, normal: Added, rejected: Added) -> Calibration:
@@ -145,7 +173,7 @@ def _given(added: Added, score: Score, *calibrations: Calibration) -> GivenImage
     if not added.images:
         return None
     before, after = (
-        float(np.mean(StoredScore(score, each.statistics).of_rows(added.sample.rows) > each.description.threshold))
+        float(np.mean(StoredScore(score, each.fitted).of_rows(added.sample.rows) > each.description.threshold))
         for each in calibrations
     )
     return GivenImages(added.images, before, after)

@@ -16,8 +16,8 @@ from edgeood.runtime.base import Runtime, require_tensorrt_form
 from edgeood.runtime.description import Description
 from edgeood.runtime.engine import EngineRuntime
 from edgeood.runtime.engine_record import EngineRecord, rebuild_advice
+from edgeood.runtime.migration import with_reason_nodes
 from edgeood.runtime.ort import CudaRuntime, OrtRuntime, require_cuda_provider
-from edgeood.runtime.reason_nodes import with_reason_nodes
 
 if TYPE_CHECKING:  # predicting does without onnx
     import onnx_ir as ir
@@ -60,7 +60,6 @@ class Cpu(Backend):
             return self._session(path)
 
     def open_whole(self, graph: Path) -> OrtRuntime:
-        """With the nodes that its metadata holds."""
         return self._session(graph, with_reason_nodes(graph))
 
     def _session(self, path: Path, content: bytes | None = None) -> OrtRuntime:

@@ -17,12 +17,13 @@ from edgeood.names import CLASSIFIER, METADATA_KEY, MODEL_FILE, WITH_CLASSES
 from edgeood.options import StrPath, user_path
 from edgeood.records import RecordReader
 from edgeood.results import DetectorSummary
+from edgeood.runtime.migration import upgraded_description
 
-VERSION = 2
+VERSION = 3
 
 
 @dataclass(frozen=True)
-class FurtherSite:
+class ConditionRate:
     scenes: int
     expected_false_alarm_rate: float
     false_alarm_range: tuple[float, float]
@@ -48,15 +49,14 @@ class Description:
     classes: Classes
     taps: tuple[str, ...]
     trajectory_layers: tuple[str, ...]
-    images: int
-    skipped_images: int
-    labels: str
-    classes_without_images: tuple[int, ...]
-    false_alarm_rate: float
-    expected_false_alarm_rate: float
-    threshold: float
+    images: int = 0
+    skipped_images: int = 0
+    labels: str = "none"
+    classes_without_images: tuple[int, ...] = ()
+    false_alarm_rate: float = 0.0
+    expected_false_alarm_rate: float = 0.0
+    threshold: float = 0.0
     input_range: tuple[float, float] | None = None  # of the calibration inputs, where no preprocessing tells it
-    # Version 1 has none of these.
     kind: str = CLASSIFIER
     frame: FrameFormat | None = None  # what the graph takes, if it makes `input` of that itself
     scenes: int | None = None  # near copies count as one
@@ -65,7 +65,7 @@ class Description:
     false_alarm_range: tuple[float, float] | None = None
     self_test: dict[str, float] = field(default_factory=dict)  # the share of each fault that is caught
     threshold_is_fixed: bool = False  # given as a number, which later updates keep
-    further_sites: tuple[FurtherSite, ...] = ()
+    conditions: tuple[ConditionRate, ...] = ()
     rejected_examples: int = 0
     rejects_caught: float | None = None  # the share of those examples that a fit without them flags
     updates: tuple[Update, ...] = ()
@@ -89,14 +89,14 @@ class Description:
         record = RecordReader(metadata[METADATA_KEY], path, VERSION, damaged, "Copy or export it again.")
         if record.version > 1:
             record.convert(record.fields.get(SEAL_KEY), str)
-        return record.convert(record.fields, cls)
+        return record.convert(upgraded_description(record.fields), cls)
 
     def summary(self) -> DetectorSummary:
         """With the counts of the long lists, and not the lists."""
         missing = [self.classes.names[index] for index in self.classes_without_images]
         count = len(self.classes.names)
         shown: dict[str, Any] = asdict(self) | {"classes": count, "classes_covered": count - len(missing)}
-        shown["classes_without_images"] = missing
+        shown |= {"classes_without_images": missing, "further_sites": shown["conditions"][1:]}
         return DetectorSummary(**{each.name: shown[each.name] for each in fields(DetectorSummary)})
 
 

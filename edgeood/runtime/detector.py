@@ -29,7 +29,7 @@ _UNREADABLE = {
     names.IS_OOD: True,
     names.P_VALUE: 0.0,
     names.REASON: UNREADABLE_REASON,
-    names.RESTORED_REASON: UNREADABLE_REASON,
+    names.OWN_REASON: UNREADABLE_REASON,
 }
 _NOTHING = {"f": np.nan, "i": -1, "O": None}
 _MOST_BOXES = 128  # in one batch; a detector's output before its suppression would fill the memory

@@ -58,7 +58,7 @@ class Monitor:
     """Give it one camera's results in order. It keeps no frames, and its memory does not grow.
 
     An episode starts at `start_after` flagged frames in a row, and ends at `end_after` accepted ones. `rate` is the
-    highest share of flagged scenes that is normal: by default, the top of the calibration's false-alarm range.
+    highest share of flagged scenes that is normal: by default, the top of any condition's false-alarm range.
     """
 
     def __init__(
@@ -143,7 +143,9 @@ class Monitor:
 
 def _highest_rate(description: Description) -> float:
     if description.false_alarm_range is not None:
-        return description.false_alarm_range[1]
+        return max(
+            description.false_alarm_range[1], *(each.false_alarm_range[1] for each in description.conditions), 0.0
+        )
     # Version 1 states no range. This is Wilson's bound at two standard errors.
     rate, count = description.expected_false_alarm_rate, description.images
     return (rate + 2 / count + 2 * math.sqrt(rate * (1 - rate) / count + 1 / count**2)) / (1 + 4 / count)

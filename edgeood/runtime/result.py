@@ -83,7 +83,7 @@ class Result:
     def reason(self) -> Any:
         """Why it is flagged, in words, and None if it is not."""
         codes = np.where(self._is_valid, _USUAL_REASON, UNREADABLE_REASON)
-        stated = self._arrays.get(names.RESTORED_REASON, self._arrays.get(names.REASON))
+        stated = self._arrays.get(names.OWN_REASON, self._arrays.get(names.REASON))
         # In a graph of an earlier release, an output of that name is the network's own.
         if stated is not None and stated.dtype.kind == "i" and stated.shape == (len(self), 1):
             # The graph gives 0 for what it accepts, and a lower threshold may flag that.

@@ -1,7 +1,7 @@
 """What a method must provide."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from onnx_ir import Value
@@ -10,15 +10,16 @@ from edgeood.arrays import Array
 from edgeood.graph.anatomy import Anatomy
 from edgeood.graph.builder import Builder
 from edgeood.graph.head import Head
-from edgeood.scores.features import Feature, ScoreBuilder, pooled
+from edgeood.scores.features import Feature, ScoreBuilder, pooled, texture_features
 from edgeood.scores.parameters import Parameters
-from edgeood.scores.parts import UNFAMILIAR, Part
+from edgeood.scores.parts import UNFAMILIAR, Check, Part
 from edgeood.scores.rows import BLOCK, Rows
 
 Statistics = dict[str, Array]
 
 # Distances between features are hardly memorised, and react to a warp whether they are or not.
 AS_A_DISTANCE = (0.4,)
+_APPEARANCE = Check("appearance", "it looks unlike the images of every condition", UNFAMILIAR, ("texture",))
 
 
 class Score(ABC):
@@ -29,10 +30,11 @@ class Score(ABC):
     block = BLOCK  # rows that its nodes can take at once in modest memory
     needs_classes = True  # whether it reads the logits
     needs_head = False  # whether it reads the weights of the last linear layer
-    # For each of the first measures, how much of the gap between training images and their warped copies to allow for:
+    has_guards = False  # the default's mark: it also finds conditions at once, and never gives a score of its own
+    view: Feature | None = None  # the map by which it notices that a fixed camera has moved
+    # For each column of `emit`, how much of the gap between training images and their warped copies to allow for:
     # positive where fresh images are higher, negative if lower.
     memorised: tuple[float, ...] = (1,)
-    # If there are several, the first looks for new classes.
     parts: tuple[Part, ...] = (Part("method", "its own score is high", UNFAMILIAR),)
 
     def __init__(self, anatomy: Anatomy, chosen: Any = None) -> None:
@@ -57,9 +59,23 @@ class Score(ABC):
         return len(self.memorised)
 
     @property
+    def measures(self) -> Sequence[str]:
+        """Names for the columns of `emit_parts`."""
+        return [each.name for each in self.parts]
+
+    @property
+    def appearance(self) -> Mapping[str, Sequence[Feature]]:
+        """Further measures, each the distance of some features from a condition's. They also tell conditions apart."""
+        return {"texture": texture_features(self.anatomy)}
+
+    @property
+    def checks(self) -> Sequence[Check]:
+        return *(Check(**vars(each), measures=(each.name,)) for each in self.parts), _APPEARANCE
+
+    @property
     def own_features(self) -> Sequence[Feature]:
         """What it needs besides the shared ones."""
-        return ()
+        return [self.view] if self.view else []
 
     @property
     def layers(self) -> Sequence[str]:
@@ -81,7 +97,7 @@ class Score(ABC):
         return {}
 
     def emit_parts(self, op: Builder, measures: Value, statistics: Statistics) -> Value:
-        """[N, parts], from what `emit` gave."""
+        """[N, measures], from what `emit` gave."""
         return measures
 
     def trajectory(self, op: ScoreBuilder, statistics: Statistics) -> Value:

@@ -127,11 +127,9 @@ class Blend(Score):
         prototypes[np.searchsorted(classes, found.classes)] += found.means * found.counts[:, None]
         return {"support": support, "prototypes": unit(prototypes) * support[classes, None].astype(np.float32)}
 
-    def _agreement_and_confidence(
-        self, op: ScoreBuilder, statistics: Statistics, probabilities: Value | None = None
-    ) -> list[Value]:
+    def _agreement_and_confidence(self, op: ScoreBuilder, statistics: Statistics) -> list[Value]:
         embedding, support = op.take(self.embedding), statistics["support"]
-        probabilities = probabilities or op.Softmax(op.take(self.logits), axis=1)
+        probabilities = op.Softmax(op.take(self.logits), axis=1)
         weights = ClassWeights(op, probabilities, np.flatnonzero(support), len(support), self.parameters.likeliest)
         agreement = op.Div(weights.project(embedding, statistics["prototypes"]), length(op, embedding))
         if support.min() == 1:

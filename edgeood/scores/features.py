@@ -1,14 +1,11 @@
 """What scores take from a network. The same emitted nodes read it live or from disk."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
 import onnx_ir as ir
 from onnx_ir import Value
 
-from edgeood.arrays import Array
 from edgeood.graph.anatomy import Anatomy
 from edgeood.graph.builder import Builder
 from edgeood.graph.head import BINARY
@@ -16,6 +13,9 @@ from edgeood.graph.pixels import PixelLayout
 from edgeood.graph.pooling import average, join_pooled, pool
 from edgeood.graph.taps import Tap
 from edgeood.names import LOGITS
+
+VIEW_CELLS = 24  # a side, at most
+LEAST_PICTURE_SPREAD = 0.1  # of a logarithm, so that a little drift or noise in a steady camera is no outlier
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Feature:
     key: str
     width: int
     emit: Callable[[Builder], Value] = field(compare=False)
+    shows_layout: bool = False  # of the picture, which other features average away
 
 
 class ScoreBuilder(Builder):
@@ -35,8 +36,6 @@ class ScoreBuilder(Builder):
         self.taken: dict[Feature, Value] = {}
         self.read: dict[Value, int] = {}  # every value that came from the network, and its width
         self._live = bool(model.graph.inputs)
-        self._shifts: Mapping[str, Array] = {}
-        self._sites = 1
 
     def take(self, feature: Feature) -> Value:
         return self.take_joined([feature])
@@ -47,22 +46,8 @@ class ScoreBuilder(Builder):
             if each not in self.taken:
                 self.taken[each] = each.emit(self) if self._live else self.input(each.key, [each.width])
         value = join_pooled(self, [self.taken[each] for each in features])
-        self.read[value] = width = sum(each.width for each in features)
-        shifts = [self._shifts.get(each.key, np.zeros((self._sites, each.width))) for each in features]
-        return self.for_each_site(value, width, self._sites, np.hstack(shifts))
-
-    @contextmanager
-    def shifted(self, shifts: Mapping[str, Array], sites: int) -> Iterator[None]:
-        """Within it, whatever is taken has a row for each input and site. `shifts` are [sites, width], by key."""
-        self._shifts, self._sites = shifts, sites
-        yield
-        self._shifts, self._sites = {}, 1
-
-    def for_each_site(self, value: Value, width: int, sites: int, shifts: Array | None = None) -> Value:
-        if sites == 1:
-            return value
-        shifts = np.zeros((sites, width)) if shifts is None else shifts
-        return self.Reshape(self.Add(self.Unsqueeze(value, axes=[1]), shifts), [-1, width])
+        self.read[value] = sum(each.width for each in features)
+        return value
 
 
 def pooled(tap: Tap) -> Feature:
@@ -94,14 +79,22 @@ def content_features(anatomy: Anatomy) -> list[Feature]:
     return list(map(averaged, dict.fromkeys([*anatomy.body[-1:], anatomy.embedding])))
 
 
-def view_features(anatomy: Anatomy) -> list[Feature]:
-    layout = anatomy.pixels
-    return [] if layout is None else [Feature(f"view {layout}", layout.view_width, layout.view)]
+def picture_and_texture(anatomy: Anatomy) -> dict[str, list[Feature]]:
+    picture = {} if anatomy.pixels is None else {"picture": [picture_statistics(anatomy.pixels)]}
+    return picture | {"texture": texture_features(anatomy)}
 
 
-def appearance_features(anatomy: Anatomy) -> list[Feature]:
-    """Those that tell one image from another, whatever its class."""
-    return list(dict.fromkeys([*texture_features(anatomy), *map(pooled, anatomy.body[-3:])]))
+def view_feature(anatomy: Anatomy, cells: int) -> Feature | None:
+    if (layout := anatomy.pixels) is None:
+        return None
+    return Feature(
+        f"view {cells} {layout}", layout.view_width(cells), lambda op: layout.view(op, cells), shows_layout=True
+    )
+
+
+def reject_features(anatomy: Anatomy) -> list[Feature]:
+    """Fine-tuning drops from the embedding much of what tells a new class, so earlier taps join it."""
+    return list(dict.fromkeys([pooled(anatomy.embedding), *map(pooled, anatomy.body[-2:]), *texture_features(anatomy)]))
 
 
 def pooled_features(anatomy: Anatomy) -> list[Feature]:
@@ -111,8 +104,9 @@ def pooled_features(anatomy: Anatomy) -> list[Feature]:
 def shared_features(anatomy: Anatomy) -> list[Feature]:
     """They are always stored, so that a second method costs no second pass unless it has features of its own."""
     picture = [] if anatomy.pixels is None else [picture_statistics(anatomy.pixels)]
-    classless = [*content_features(anatomy), *view_features(anatomy)] if anatomy.logits is None else []
-    return list(dict.fromkeys([*pooled_features(anatomy), *texture_features(anatomy), *picture, *classless]))
+    classless = content_features(anatomy) if anatomy.logits is None else []
+    view = filter(None, [view_feature(anatomy, VIEW_CELLS)])
+    return list(dict.fromkeys([*pooled_features(anatomy), *texture_features(anatomy), *picture, *classless, *view]))
 
 
 def _class_logits(op: Builder, *, single: bool) -> Value:

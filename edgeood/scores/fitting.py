@@ -73,6 +73,11 @@ def mean_and_spread(rows: Rows, read: Read) -> tuple[Array, Array]:
     return centre, deviation + 0.1 * deviation.mean() + 1e-6 * np.abs(centre).mean() + TINY
 
 
+def deviation(values: Array) -> float:
+    """The standard deviation of a normal distribution with their quartiles."""
+    return float(np.subtract(*np.quantile(values, [0.75, 0.25])) / 1.349)
+
+
 def median_and_tail(values: Array) -> tuple[Array, Array]:
     """Each column's median, and the way from there to its 95th percentile."""
     median, high = np.nanquantile(values, [0.5, 0.95], axis=0)

@@ -1,15 +1,9 @@
-"""The parts of a score. The largest is the score, and says why an input was flagged."""
+"""The parts of a score. The largest is the score, and one that is over the threshold says why an input was flagged."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-import numpy as np
-from onnx_ir import Value
-
-from edgeood.graph.builder import Builder
 from edgeood.names import REASONS
 
-KNEE = 1.5
 UNLIKE_CLASS, UNFAMILIAR, POOR_IMAGE, LIKE_REJECTED, NOT_FINITE = range(1, len(REASONS))
 
 
@@ -18,16 +12,13 @@ class Part:
     name: str
     meaning: str  # of a high value
     reason: int
-    slope: float = 1.0  # with which it counts past the knee
-    is_guard: bool = False  # then no site may loosen it
-
-    def needed_for(self, score: float) -> float:
-        """The value at which it gives that score."""
-        return max(score, KNEE + (score - KNEE) / self.slope)
+    precedence: int = field(
+        default=0, kw_only=True
+    )  # where several are over the threshold, the highest gives the reason
 
 
-def largest_part(op: Builder, values: Value, parts: Sequence[Part]) -> Value:
-    slopes = np.array([each.slope for each in parts])
-    if (slopes != 1).any():
-        values = op.Min(values, op.Gemm(values, np.diag(slopes), KNEE * (1 - slopes)))
-    return values if len(parts) == 1 else op.ReduceMax(values, axes=[1])
+@dataclass(frozen=True)
+class Check(Part):
+    """A sum of standardised measures, which is judged by how rare it is among normal images."""
+
+    measures: tuple[str, ...]

@@ -1,6 +1,6 @@
 """Stored features of a set of images, read a block at a time so that memory does not grow with the set."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -29,7 +29,6 @@ class Rows:
     # Images in the whole calibration set. Settings that depend on the amount of data follow this and not a fold's
     # size, or held-out scores would be on another scale than the final ones.
     total: int
-    retakes: "tuple[Rows, Rows] | None" = None  # a sample, and the same scenes as another exposure might show them
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -47,6 +46,9 @@ class Rows:
         if feature == LABEL:
             return self.labels[:, None].astype(np.float32)
         return self.reader.read(feature, self.indices, columns)
+
+    def read_joined(self, features: Sequence[Feature]) -> Array:
+        return np.hstack([self.read(each) for each in features])
 
     def blocks(self, size: int = BLOCK) -> Iterator["Rows"]:
         return (self[first : first + size] for first in range(0, len(self), size))
@@ -72,3 +74,6 @@ class StoredGraph:
     def __call__(self, rows: Rows) -> Array:
         (result,) = self.probe(*map(rows.read, self.features)).values()
         return np.asarray(result)
+
+    def of_all(self, rows: Rows, size: int = BLOCK) -> Array:
+        return np.concatenate([self(block) for block in rows.blocks(size)])

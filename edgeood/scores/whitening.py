@@ -1,13 +1,13 @@
 """One Gaussian over several features, folded into a single matrix of bounded size."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from onnx_ir import Value
 from scipy import linalg
 
 from edgeood.arrays import Array
-from edgeood.scores.base import Statistics
 from edgeood.scores.features import Feature, ScoreBuilder
 from edgeood.scores.fitting import TINY, mean_and_spread, raw, second_moment
 from edgeood.scores.rows import Rows
@@ -17,37 +17,47 @@ MOST_DIMENSIONS = 128  # at batch 1 a product is bound by the memory that its ma
 _MOST_IMAGES = 8192  # plenty for so few dimensions
 
 
+@dataclass(frozen=True)
+class Whitening:
+    """|(x - centre) matrix| is the Mahalanobis distance, over the root of the dimensions."""
+
+    centre: Array
+    matrix: Array
+    log_size: float  # the mean logarithm of its deviations, in those of the whitening that it was fitted `like`
+    retake: float  # the distance by which a retake moves an image
+
+
 @one_blas_thread()
 def fit_whitening(
-    rows: Rows, features: Sequence[Feature], name: str, shrinkage: float, least_spread: float = 0.0
-) -> Statistics:
-    """Standardise, project at random if there are too many dimensions, and whiten with a shrunk covariance.
+    rows: Rows, features: Sequence[Feature], retakes: Array, least_spread: float, like: Whitening | None
+) -> Whitening:
+    """The covariance is shrunk toward that of `like`, or else toward independent features, as far as images are few.
 
-    Every direction is taken to vary by at least `least_spread`, in the features' own units. Where no such
-    figure can be given, as for a network's activations, what a retake of the same scene changes is allowed for.
+    It allows for what a retake of the same scene changes, of which `retakes` has a row each. Every direction also
+    varies by at least `least_spread`, in the features' own units.
     """
     rows = rows.sample(_MOST_IMAGES)
     centre, spread = map(np.hstack, zip(*(mean_and_spread(rows, raw(each)) for each in features), strict=True))
-    projection = _projection(len(centre)) / spread[:, None]
-
-    def read(block: Rows) -> Array:
-        return np.asarray((np.hstack(list(map(block.read, features))) - centre) @ projection)
-
-    covariance = second_moment(rows, read)
-    size = len(covariance)
+    basis = _projection(len(centre)) / spread[:, None] if like is None else like.matrix * np.sqrt(like.matrix.shape[1])
+    covariance = second_moment(rows, lambda block: (block.read_joined(features) - centre) @ basis)
+    size, moves = len(covariance), retakes @ basis
+    shrinkage = np.clip(size / (size + rows.total), 0.0 if least_spread else 0.3, 0.8)
     covariance = (1 - shrinkage) * covariance + shrinkage * max(np.trace(covariance) / size, TINY) * np.eye(size)
-    covariance += least_spread**2 * projection.T @ projection
-    if rows.retakes is not None and not least_spread:
-        moves = np.subtract(*map(read, rows.retakes))
-        covariance += moves.T @ moves / len(moves)
-    matrix = linalg.solve_triangular(linalg.cholesky(covariance, lower=True), projection.T, lower=True).T
-    return {f"{name} centre": centre, f"{name} whitening": (matrix / np.sqrt(size)).astype(np.float32)}
+    covariance += least_spread**2 * basis.T @ basis + moves.T @ moves / max(len(moves), 1)
+    root = linalg.cholesky(covariance, lower=True)
+    matrix = linalg.solve_triangular(root, basis.T, lower=True).T / np.sqrt(size)
+    retake = np.sqrt(np.square(retakes @ matrix).sum() / max(len(retakes), 1))
+    log_size = 0.0 if like is None else float(np.log(root.diagonal()).mean())
+    return Whitening(centre, matrix.astype(np.float32), log_size, float(retake))
 
 
-def whitened_length(op: ScoreBuilder, features: Sequence[Feature], statistics: Statistics, name: str) -> Value:
-    """The Mahalanobis distance, over the root of the dimensions."""
-    matrix = statistics[f"{name} whitening"]
-    return op.ReduceL2(op.Gemm(op.take_joined(features), matrix, -statistics[f"{name} centre"] @ matrix), axes=[1])
+def distances(op: ScoreBuilder, features: Sequence[Feature], whitenings: Sequence[Whitening]) -> Value:
+    """[N, whitenings]."""
+    matrix = np.hstack([each.matrix for each in whitenings])
+    white = op.Gemm(op.take_joined(features), matrix, np.hstack([-each.centre @ each.matrix for each in whitenings]))
+    if len(whitenings) == 1:
+        return op.ReduceL2(white, axes=[1])
+    return op.ReduceL2(op.Reshape(white, [-1, len(whitenings), whitenings[0].matrix.shape[1]]), axes=[2], keepdims=0)
 
 
 def _projection(width: int) -> Array:

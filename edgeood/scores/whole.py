@@ -1,67 +1,122 @@
-"""A method's score with all that updates have added to it: further sites, and examples to reject.
+"""A method's whole score: its own measures, judged within the nearest condition, and the rejected examples.
 
-A site is a shift of the features that makes its images look like the first site's, and a scale and offset for each
-part. The method's nodes run once, on a batch that holds every input under every site's shift, and the site that suits
-an input best gives its score.
+The default method is always judged so. Any other gives its own score, until an update adds a condition or examples.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 from onnx_ir import Value
 
-from edgeood.graph.builder import Builder
+from edgeood.scores import guards
 from edgeood.scores.base import Score, Statistics
-from edgeood.scores.features import ScoreBuilder
-from edgeood.scores.likeness import discriminant, nearest_ball, scaled
-from edgeood.scores.parts import LIKE_REJECTED, Part, largest_part
+from edgeood.scores.conditions import Appearance, Condition, Measures, emit_nearest, emit_parts
+from edgeood.scores.features import ScoreBuilder, picture_statistics, reject_features
+from edgeood.scores.kernel import Embedding, KernelSum
+from edgeood.scores.parts import LIKE_REJECTED, Check, Part
+from edgeood.scores.view import unlikeness
+from edgeood.scores.whitening import distances
 
-SITE_SHIFTS, SITE_SCALES, SITE_OFFSETS = "site shifts/", "site scales", "site offsets"
-USUAL_PARTS, USUAL_SHARES = "usual parts", (0.05, 0.5, 0.95)  # quantiles of normal images, for `explain`
-# How the names begin of the statistics that are not the method's own.
-ADDED = ("site ", "likeness ", "ball ", USUAL_PARTS)
+REJECTS = Check("rejects", "it is like the rejected examples", LIKE_REJECTED, ("rejects",))
+
+
+@dataclass(frozen=True)
+class Rejects:
+    """A regression that is 1 at each rejected example, and near 0 at normal images."""
+
+    embedding: Embedding
+    regression: KernelSum
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """All the numbers of a whole score."""
+
+    statistics: Statistics  # the method's own
+    conditions: tuple[Condition, ...] = ()  # none where the method gives its own score
+    rejects: Rejects | None = None
 
 
 @dataclass(frozen=True)
 class WholeScore:
-    value: Value  # [N, 1]
-    measures: Value  # [N * sites, measures]
-    part_values: Value  # [N * sites, parts], before the knee flattens them
+    values: Value  # [N, parts], of which the largest is the score
     parts: list[Part]
-    sites: int
-    by_site: Value  # [N, sites]
+    watched: dict[Value, int]  # what must be finite for the score to mean anything, and each one's width
+    measures: Measures | None = None
+    nearest: Value | None = None  # [N, 1], if there are several conditions
 
 
-def emit_whole(op: ScoreBuilder, score: Score, statistics: Statistics) -> WholeScore:
-    sites = len(statistics.get(SITE_OFFSETS, [0]))
-    shifts = {name.removeprefix(SITE_SHIFTS): each for name, each in statistics.items() if name.startswith(SITE_SHIFTS)}
-    with op.shifted(shifts, sites):
-        measures = score.emit(op, statistics)
-    values, parts = score.emit_parts(op, measures, statistics), parts_of(score, statistics)
-    vectors = scaled(op, score.anatomy, statistics) if "likeness weights" in statistics else None
-    if vectors is not None:
-        likeness = op.for_each_site(discriminant(op, vectors, statistics), 1, sites)
-        values = with_likeness(op, values, likeness, statistics)
-    if sites > 1:
-        scales, offsets = statistics[SITE_SCALES], statistics[SITE_OFFSETS]
-        loosened = op.Add(op.Mul(op.Reshape(values, [-1, *scales.shape]), scales), offsets)
-        values = op.Reshape(loosened, [-1, scales.shape[1]])
-    if vectors is not None and "ball weights" in statistics:
-        values = op.join([values, op.for_each_site(nearest_ball(op, vectors, statistics), 1, sites)])
-    value = by_site = largest_part(op, values, parts)
-    if sites > 1:
-        by_site = op.Reshape(value, [-1, sites])
-        value = op.ReduceMin(by_site, axes=[1])
-    return WholeScore(value, measures, values, parts, sites, by_site)
+def emit_whole(op: ScoreBuilder, score: Score, fitted: Fitted) -> WholeScore:
+    conditions = fitted.conditions
+    if not conditions:
+        own = score.emit(op, fitted.statistics)
+        values = score.emit_parts(op, own, fitted.statistics)
+        return WholeScore(values, list(score.parts), {own: score.measure_count, values: len(score.parts)})
+    measures = emit_measures(op, score, fitted.statistics, [each.appearance for each in conditions], fitted.rejects)
+    parts, nearest = parts_of(score, fitted), None
+    values = emit_parts(op, measures, conditions, parts)
+    if len(conditions) > 1:
+        nearest = emit_nearest(op, measures, conditions)
+        choice = op.Gather(np.eye(len(conditions)), nearest)
+        values = op.Flatten(op.MatMul(choice, op.Reshape(values, [-1, len(conditions), len(parts)])))
+    width = len(next(iter(measures.readouts.values())))
+    return WholeScore(values, parts, {measures.columns: width, values: len(parts)}, measures, nearest)
 
 
-def with_likeness(op: Builder, part_values: Value, likeness: Value, statistics: Statistics) -> Value:
-    return op.Gemm(op.join([part_values, likeness]), statistics["likeness mixing"], statistics["likeness offset"])
+def emit_largest(op: ScoreBuilder, whole: WholeScore) -> Value:
+    return whole.values if len(whole.parts) == 1 else op.ReduceMax(whole.values, axes=[1])
 
 
-def parts_of(score: Score, statistics: Statistics) -> list[Part]:
-    parts = list(score.parts)
-    if "likeness weights" in statistics:
-        parts.append(Part("rejects", "it is like the rejected examples", LIKE_REJECTED, parts[0].slope))
-    if "ball weights" in statistics:
-        parts.append(Part("example", "it is very like one rejected example", LIKE_REJECTED))
-    return parts
+def emit_measures(
+    op: ScoreBuilder,
+    score: Score,
+    statistics: Statistics | None,
+    appearances: Sequence[Appearance],
+    rejects: Rejects | None = None,
+) -> Measures:
+    """Without `statistics`, the method's own measures are left out."""
+    count, pixels = len(appearances), score.anatomy.pixels
+    blocks: list[tuple[Value, dict[str, np.ndarray]]] = []  # some columns, and how measures are read from them
+
+    def shared(columns: Value, names: Sequence[str], matrix: np.ndarray) -> None:
+        blocks.append(
+            (columns, {name: np.outer(each, np.ones(count)) for name, each in zip(names, matrix.T, strict=True)})
+        )
+
+    if statistics is not None and score.measures:
+        own = score.emit_parts(op, score.emit(op, statistics), statistics)
+        shared(own, score.measures, np.eye(len(score.measures)))
+    if rejects is not None:
+        vectors = rejects.embedding.emit(op, reject_features(score.anatomy))
+        shared(rejects.regression.emit(op, vectors), REJECTS.measures, np.eye(1))
+    for name, features in score.appearance.items():
+        found = distances(op, features, [each.whitenings[name] for each in appearances])
+        blocks.append((found, {name: np.eye(count)}))
+    if score.has_guards and pixels is not None:
+        names = [each.name for each in guards.OF_LIGHT]
+        shared(op.take(picture_statistics(pixels)), names, pixels.level_and_contrast() @ guards.DIRECTIONS)
+    if score.view is not None and any(each.view for each in appearances):
+        blocks.append(
+            (unlikeness(op, score.view, [each.view for each in appearances]), {guards.VIEW.name: np.eye(count)})
+        )
+
+    ends = np.cumsum([len(next(iter(readouts.values()))) for _, readouts in blocks])
+    placed = {
+        name: np.pad(each, [(end - len(each), ends[-1] - end), (0, 0)])
+        for (_, readouts), end in zip(blocks, ends, strict=True)
+        for name, each in readouts.items()
+    }
+    return Measures(op.join([columns for columns, _ in blocks]), placed)
+
+
+def checks_of(score: Score, *, has_rejects: bool) -> list[Check]:
+    return [*score.checks, *[REJECTS] * has_rejects]
+
+
+def parts_of(score: Score, fitted: Fitted) -> list[Part]:
+    if not fitted.conditions:
+        return list(score.parts)
+    in_use = {name for each in fitted.conditions for name in each.guards}
+    own = [each for each in (*guards.OF_LIGHT, guards.VIEW, guards.EXAMPLE) if each.name in in_use]
+    return [*checks_of(score, has_rejects=fitted.rejects is not None), *own]

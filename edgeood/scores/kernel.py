@@ -1,0 +1,66 @@
+"""Kernel regression on a network's features: a weighted sum of an input's likeness to known examples."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from onnx_ir import Value
+from scipy import linalg
+
+from edgeood.arrays import Array
+from edgeood.graph.builder import Builder
+from edgeood.scores.features import Feature, ScoreBuilder
+from edgeood.scores.fitting import TINY, mean_and_spread, raw
+from edgeood.scores.nodes import unit_length
+from edgeood.scores.rows import Rows
+
+DIMENSIONS = 128
+_AT_THE_NEAREST = 0.8  # minus the logarithm of the kernel, between an image and its nearest neighbour
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """Features as unit vectors of a few dimensions."""
+
+    centre: Array
+    matrix: Array
+
+    @classmethod
+    def fit(cls, rows: Rows, features: Sequence[Feature]) -> "Embedding":
+        """Each feature gets the same say. The principal directions are kept, and half whitened."""
+        centres, spreads = zip(*(mean_and_spread(rows, raw(each)) for each in features), strict=True)
+        centre, scale = np.hstack(centres), np.hstack([1 / (each * np.sqrt(len(each))) for each in spreads])
+        values = ((rows.read_joined(features) - centre) * scale).astype(np.float32)
+        kept = min(DIMENSIONS, *values.shape)
+        variances, vectors = linalg.eigh(values @ values.T, subset_by_index=[len(values) - kept, len(values) - 1])
+        variances = np.maximum(variances, 1e-4 * variances[-1] + TINY)  # below that lies rounding
+        return cls(centre, (scale[:, None] * (values.T @ vectors) * variances**-0.75).astype(np.float32))
+
+    def emit(self, op: ScoreBuilder, features: Sequence[Feature]) -> Value:
+        return unit_length(op, op.Gemm(op.take_joined(features), self.matrix, -self.centre @ self.matrix))
+
+
+@dataclass(frozen=True)
+class KernelSum:
+    """Σ_i weight_i exp(sharpness (x · landmark_i - 1))."""
+
+    landmarks: Array
+    sharpness: float
+    weights: Array  # [landmarks, outputs]
+
+    def emit(self, op: Builder, vectors: Value) -> Value:
+        exponents = op.Gemm(vectors, self.sharpness * self.landmarks.T, np.full(len(self.landmarks), -self.sharpness))
+        return op.MatMul(op.Exp(exponents), self.weights)
+
+
+def kernel(vectors: Array, landmarks: Array, sharpness: float) -> Array:
+    return np.asarray(np.exp(sharpness * (vectors.astype(np.float64) @ landmarks.T - 1)))
+
+
+def nearest_gap(vectors: Array) -> float:
+    """1 less the product with the nearest other vector, for the median one."""
+    return max(1 - float(np.median((vectors @ vectors.T - 2 * np.eye(len(vectors))).max(axis=1))), 1e-3)
+
+
+def fit_sharpness(vectors: Array) -> float:
+    return _AT_THE_NEAREST / nearest_gap(vectors)
