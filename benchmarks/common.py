@@ -85,8 +85,8 @@ def fitted_on(score, rows, rate=0.05):
     """The whole score and its threshold, with every row taken for a different, unseen image of one condition."""
     everyone = np.arange(len(rows))
     own = cross_fit(score, rows, everyone, everyone, rate)
-    images = fit_condition(score, rows, everyone, np.ones(len(rows), bool), own, {}, None)
-    fit = Fit(own.statistics, Samples((images,), {}), [])
+    images, _ = fit_condition(score, rows, everyone, np.ones(len(rows), bool), own, {}, None)
+    fit = Fit(own.statistics, Samples((images,), {}), [], [])
     return fit.whole(score)[0], fit.threshold(score, rate)
 
 

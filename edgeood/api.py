@@ -49,6 +49,9 @@ def export(
     frame_order: Literal["rgb", "bgr", "gray"] | None = None,
     method: str | None = None,
     false_alarm_rate: float | None = None,
+    refusal_rate: float | None = None,
+    max_error: float | None = None,
+    second_opinion: Any = None,
     labels: Labels = "auto",
     unseen: bool = False,
     keep_strangers: bool = False,
@@ -95,6 +98,9 @@ def export(
         frame_order: Of those frames' channels. Default: rgb. Arrays that you give to edgeood itself are always RGB.
         method: One of those in docs/methods.md.
         false_alarm_rate: The share of fresh in-distribution images to flag. Default: 0.05.
+        refusal_rate: The share of a classifier's right answers that `is_accepted` may refuse. Default: twice that.
+        max_error: Instead, the share of the accepted answers that may be wrong, with 95% confidence.
+        second_opinion: A general backbone to fuse in beside the model, in any form that `model` takes.
         labels: `auto` takes true labels if they name the model's classes, and else predictions.
         unseen: The network was not trained on `data`, so the threshold needs no allowance for that.
         keep_strangers: Do not set aside images that are unlike the rest, or in a folder that is no class.
@@ -166,6 +172,9 @@ def calibrate(
     input: InputType = "float32",
     method: str | None = None,
     false_alarm_rate: float | None = None,
+    refusal_rate: float | None = None,
+    max_error: float | None = None,
+    second_opinion: Any = None,
     labels: Labels = "auto",
     unseen: bool = False,
     keep_strangers: bool = False,
@@ -212,6 +221,8 @@ def update(
     reject: Any = None,
     false_alarm_rate: float | None = None,
     threshold: float | None = None,
+    refusal_rate: float | None = None,
+    max_error: float | None = None,
     outputs: Sequence[str] = (),
     keep_strangers: bool = False,
     replace: bool = False,
@@ -231,6 +242,8 @@ def update(
         reject: Examples of what must be flagged.
         false_alarm_rate: The share of fresh normal images to flag.
         threshold: The score above which to flag, instead of a rate. Later updates keep it.
+        refusal_rate: The share of a classifier's right answers that `is_accepted` may refuse.
+        max_error: Instead, the share of the accepted answers that may be wrong, with 95% confidence.
         outputs: Outputs to add to those that the graph has.
         keep_strangers: Do not set aside images of `data` that are unlike the rest of it.
         replace: Start afresh from `data`, and forget the earlier images and examples.
@@ -246,7 +259,14 @@ def update(
 
     data, reject = (None if each is None else _sampled(each, every, boxes) for each in (data, reject))
     rate = None if false_alarm_rate is None else float(false_alarm_rate)
-    changes = pipeline.Changes(data, reject, rate, threshold, tuple(outputs), keep_strangers, replace, force, undo)
+    goals = {
+        name: float(share)
+        for name, share in (("refusal_rate", refusal_rate), ("max_error", max_error))
+        if share is not None
+    }
+    changes = pipeline.Changes(
+        data, reject, rate, threshold, goals, tuple(outputs), keep_strangers, replace, force, undo
+    )
     return pipeline.undo(bundle, out) if undo else pipeline.update(bundle, out, changes, RuntimeChoice(runtime, gpu))
 
 

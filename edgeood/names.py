@@ -5,12 +5,15 @@ VERSION = "0.2.0"
 LOGITS = "logits"
 OOD_SCORE = "ood_score"
 IS_OOD = "is_ood"
+DOUBT = "doubt"
+IS_ACCEPTED = "is_accepted"
 P_VALUE = "p_value"
 TRAJECTORY = "trajectory"
 REASON = "reason"
 HEATMAP = "heatmap"
 OPTIONAL_OUTPUTS = (P_VALUE, TRAJECTORY, REASON, HEATMAP)
-OUTPUTS = (LOGITS, OOD_SCORE, IS_OOD, *OPTIONAL_OUTPUTS)
+VERDICTS = (IS_OOD, IS_ACCEPTED)  # bool in a graph, and int32 in an engine
+OUTPUTS = (LOGITS, OOD_SCORE, DOUBT, *VERDICTS, *OPTIONAL_OUTPUTS)
 
 # The `reason` output is an index into these, and 0 means accepted.
 REASONS = (
@@ -25,6 +28,7 @@ REASONS = (
 PREFIX = "edgeood/"  # of every node and tensor that edgeood adds
 OWN_REASON = f"{PREFIX}{REASON}"  # its name where the network has an output of that name itself
 PARTS = f"{PREFIX}parts"  # the tensor of which the largest is the score
+SECOND_OPINION = f"{PREFIX}second_opinion"  # its features
 GLIMPSE = f"{PREFIX}glimpse"  # a few of the input's values, by which a monitor tells scenes apart without logits
 METADATA_KEY = "edgeood"
 

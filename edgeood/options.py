@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from edgeood.errors import EdgeoodError
 
@@ -30,6 +31,8 @@ class ModelOptions:
     pad_value: int | None = None
     pad_after: bool | None = None
     layout: str | None = None
+    second_opinion: Any = None  # another model
+    is_second_opinion: bool = False  # then it takes a modest size, and ImageNet's normalisation unless it has its own
     as_version_1: bool = False  # for such a calibration: no Ultralytics preprocessing, and logits as found then
     no_ema: bool = False  # for a calibration of version 0.1, which passed over a checkpoint's averaged weights
 

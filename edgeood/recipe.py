@@ -18,6 +18,8 @@ class Recipe:
     method: str = DEFAULT_METHOD
     parameters: dict[str, Any] = field(default_factory=dict)  # all the method's: its options and its constants
     false_alarm_rate: float = 0.05
+    refusal_rate: float | None = None  # None for twice the false-alarm rate, or with `max_error`
+    max_error: float | None = None
     labels: str = "auto"
     precision: str = "fp32"
     target: str | None = None  # whose INT8 form; None in any other precision
@@ -34,14 +36,17 @@ class Recipe:
         require_choice("--labels", self.labels, names.LABELS)
         require_choice("--precision", self.precision, names.PRECISIONS)
         require_choice("--input", self.input, names.INPUTS)
-        if not 0 < self.false_alarm_rate < 1:
-            raise EdgeoodError(
-                f"--false-alarm-rate is a share between 0 and 1, like 0.05, not {self.false_alarm_rate}."
-            )
+        for name in ("false_alarm_rate", "refusal_rate", "max_error"):
+            if (share := getattr(self, name)) is not None and not 0 < share < 1:
+                raise EdgeoodError(f"{flag(name)} is a share between 0 and 1, like 0.05, not {share}.")
+        if self.refusal_rate is not None and self.max_error is not None:
+            raise EdgeoodError("Give either --refusal-rate or --max-error, since each settles the other.")
 
     def with_options(self, given: Mapping[str, Any]) -> "Recipe":
         """This recipe, changed where the user gave one of its fields or an option of its method."""
         own = {name: value for name, value in given.items() if name in OPTIONS}
+        if own.keys() & _GOALS:  # one takes the place of the other
+            own = dict.fromkeys(_GOALS) | own
         recipe = replace(self, **own)
         require_choice("--target", target := recipe.target or names.TARGETS[0], names.TARGETS)
         for_method = {name: value for name, value in given.items() if name not in own}
@@ -82,7 +87,8 @@ class Recipe:
         ]
 
 
-OPTIONS = ("method", "false_alarm_rate", "labels", "precision", "target", "input", "unseen", "keep_strangers")
+_GOALS = ("refusal_rate", "max_error")
+OPTIONS = ("method", "false_alarm_rate", *_GOALS, "labels", "precision", "target", "input", "unseen", "keep_strangers")
 
 
 def require_method_options(given: Collection[str], methods: Collection[str]) -> None:

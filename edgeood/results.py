@@ -46,6 +46,13 @@ class DetectorSummary(Record):
     rejected_examples: int
     rejects_caught: float | None  # the share of those examples that a fit without them flags
     updates: tuple[dict[str, Any], ...]  # each one's time, normal_images, rejected_examples, rate and threshold
+    # These five are None where the graph gives no `doubt`.
+    refusal_rate: float | None
+    max_error: float | None
+    doubt_threshold: float | None
+    expected_refusal_rate: float | None
+    labelled_examples: int | None
+    second_opinion: dict[str, Any] | None  # its model, size, milliseconds and ratio
 
 
 @dataclass(frozen=True, eq=False)
@@ -219,6 +226,30 @@ class OodSummary(Separation, SetSummary):
 
 
 @dataclass(frozen=True, eq=False)
+class Gate(Record):
+    right_refused: float
+    accepted: float  # of all the in-distribution images
+    wrong_among_accepted: float | None
+    mistakes_accepted: float | None
+    ood_accepted: list[float]  # of each set
+
+
+@dataclass(frozen=True, eq=False)
+class Confusion(Record):
+    shown: str
+    taken_for: str
+    is_taught: bool  # whether what was shown is a class of the model
+    images: int
+
+
+@dataclass(frozen=True, eq=False)
+class Acceptance(Record):
+    edgeood: Gate
+    softmax: Gate  # at a threshold that refuses as many right answers
+    confusions: list[Confusion]  # the commonest that are accepted
+
+
+@dataclass(frozen=True, eq=False)
 class EvaluateResult(Record):
     model: str
     method: str
@@ -227,6 +258,7 @@ class EvaluateResult(Record):
     conventions: str
     inside: InsideSummary = field(metadata={"key": "in"})
     ood: list[OodSummary]
+    acceptance: Acceptance | None  # None without labels, or where the graph gives no `doubt`
 
 
 @dataclass(frozen=True, eq=False)

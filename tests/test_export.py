@@ -31,6 +31,8 @@ def test_onnxruntime_alone_gets_the_outputs(bundle, cnn, batch):
         ("ood_score", (batch, 1), np.float32),
         ("is_ood", (batch, 1), bool),
         ("reason", (batch, 1), np.int32),
+        ("doubt", (batch, 1), np.float32),
+        ("is_accepted", (batch, 1), bool),
     ]
     np.testing.assert_allclose(found["logits"], networks.run(cnn, inputs(batch, seed=1))["scores"], atol=1e-5)
 

@@ -71,6 +71,8 @@ def test_the_graph_is_served_without_tf32(bundle, tmp_path, command):
         ("ood_score", "TYPE_FP32", [1]),
         ("is_ood", "TYPE_BOOL", [1]),
         ("reason", "TYPE_INT32", [1]),
+        ("doubt", "TYPE_FP32", [1]),
+        ("is_accepted", "TYPE_BOOL", [1]),
     ]
     assert (tmp_path / "parts" / found.output[0].label_filename).read_text().split() == list("01234")
     assert networks.run(tmp_path / "parts/1/model.onnx", networks.inputs(2))["is_ood"].shape == (2, 1)

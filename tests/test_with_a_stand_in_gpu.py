@@ -28,7 +28,7 @@ def test_a_run_is_one_transfer_each_way_and_then_one_launch(stand_in, built):
     for _ in range(5):
         detector(inputs(1))
     assert (counts["upload"], counts["download"], counts["graph launch"]) == (5, 5, 4)
-    assert counts["bytes of the last download"] == 6 * 256  # six outputs of one row, and not of 32
+    assert counts["bytes of the last download"] == 8 * 256  # eight outputs of one row, and not of 32
 
 
 def test_an_engine_that_cannot_be_captured_still_runs(stand_in, built):

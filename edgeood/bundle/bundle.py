@@ -15,7 +15,7 @@ from edgeood.data.frame_format import FrameFormat
 from edgeood.errors import EdgeoodError
 from edgeood.files import require_replaceable
 from edgeood.graph import io
-from edgeood.graph.builder import name_of, with_outputs
+from edgeood.graph.builder import Builder, name_of, with_outputs
 from edgeood.graph.flat_inputs import unflattened
 from edgeood.graph.frames import take_frames
 from edgeood.graph.head import read_head
@@ -72,11 +72,18 @@ class Bundle:
         ]
 
     def network(self) -> ir.Model:
-        """The bare network, which takes `description.input`."""
-        return self.without_frames().without_score()
+        """The network without its score, which takes `description.input`. A second opinion is its last output."""
+        bundle = self.without_frames()
+        if self.description.second_opinion is not None:
+            op = Builder(bundle.graph.clone())
+            op.model.graph.outputs.append(features := op.tensors[names.SECOND_OPINION])
+            features.dtype = ir.DataType.FLOAT
+            bundle = replace(bundle, graph=op.model)
+        return bundle.without_score()
 
     def without_score(self) -> ir.Model:
         ours = names.OOD_SCORE, names.IS_OOD, names.OWN_REASON, *self.optional_outputs
+        ours += (names.DOUBT, names.IS_ACCEPTED) if self.description.refusal else ()
         network = with_outputs(self.graph, lambda name: name not in ours)
         network.metadata_props.pop(REASON_NODES_KEY, None)
         return network

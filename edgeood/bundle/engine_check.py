@@ -40,7 +40,7 @@ def check_engine(
     expected, actual = graph.run(inputs), engine.run(inputs)
     for _ in range(3):  # a camera's way: one at a time, which ends in a CUDA graph
         alone = engine.run(inputs[:1])
-    compared = (*own, names.OOD_SCORE, names.IS_OOD)
+    compared = (*own, names.OOD_SCORE, names.IS_OOD, *[names.DOUBT] * bool(description.refusal))
     expected = {name: np.concatenate([expected[name], expected[name][:1]]) for name in compared}
     actual = {name: np.concatenate([actual[name], alone[name]]) for name in compared}
 
@@ -48,7 +48,8 @@ def check_engine(
     moved, distance = np.abs(actual[names.OOD_SCORE] - scores), np.abs(scores - description.threshold)
     # A score that happens to lie at the threshold may move as far as a typical one.
     typical = max(float(np.median(distance)), _SMALLEST_DISTANCE * abs(description.threshold))
-    allowed = (REDUCED_SCORE_TOLERANCE if reduced else SCORE_TOLERANCE) * np.maximum(distance, typical)
+    tolerance = REDUCED_SCORE_TOLERANCE if reduced else SCORE_TOLERANCE
+    allowed = tolerance * np.maximum(distance, typical)
     agrees = actual[names.IS_OOD] == expected[names.IS_OOD]
     logits = max((relative_difference(actual[name], expected[name]) for name in own), default=0.0)
     problems = {
@@ -58,6 +59,9 @@ def check_engine(
         "its verdicts do not follow from its scores": not np.array_equal(
             actual[names.IS_OOD], actual[names.OOD_SCORE] > np.float32(description.threshold)
         ),
+        "its doubts differ from the graph's": bool(description.refusal)
+        # At the median, since rounding may change a close label, and with it the class that is doubted.
+        and not np.median(np.abs(actual[names.DOUBT] - expected[names.DOUBT])) <= tolerance,
         "it does not flag a NaN or an infinity": not _flags_what_is_not_finite(engine, inputs),
     }
     if found := [problem for problem, is_present in problems.items() if is_present]:

@@ -1,6 +1,7 @@
 """Appending the score, the verdict and the optional outputs to the network."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
 from math import isqrt, prod
 
 import numpy as np
@@ -23,6 +24,14 @@ _PRECEDENCE = 1e4  # by which each level of it weighs an excess over the thresho
 _KNOTS = 2048  # held-out scores that a p-value is compared with, at most
 
 
+@dataclass(frozen=True)
+class Verdict:
+    score: Value
+    is_ood: Value
+    reason: Value
+    doubt: Value | None
+
+
 def fuse(
     network: ir.Model, score: Score, calibration: Calibration, outputs: Collection[str], *, gets_pixels: bool = False
 ) -> ir.Model:
@@ -33,26 +42,32 @@ def fuse(
             f"The network has a tensor named {taken[0]} itself. Rename it, or leave that out of --outputs."
         )
     # A classifier's further outputs go last. Other networks' stay first, where their programs look for them.
+    if calibration.second_opinion is not None:
+        op.model.graph.outputs.remove(op.tensors[names.SECOND_OPINION])
     others = list(op.model.graph.outputs)[1:] if description.has_classes else []
     for each in others:
         op.model.graph.outputs.remove(each)
-    value, reason = emit_verdict(op, score, calibration.fitted, description.threshold, gets_pixels=gets_pixels)
+    verdict = emit_verdict(op, score, calibration.fitted, description.threshold, gets_pixels=gets_pixels)
     if names.P_VALUE in outputs:
-        op.output(names.P_VALUE, _p_value(op, value, calibration.held_out, description.false_alarm_rate), 1)
+        op.output(names.P_VALUE, _p_value(op, verdict.score, calibration.held_out, description.false_alarm_rate), 1)
     if names.TRAJECTORY in outputs:
         op.output(names.TRAJECTORY, score.trajectory(op, calibration.fitted.statistics), len(score.layers))
     if names.HEATMAP in outputs:
         heatmap = _require_heatmap(score, calibration)
         op.output(names.HEATMAP, heatmap.emit(op, calibration.heatmap), heatmap.shape)
-    op.output(names.OWN_REASON if names.REASON in op.tensors else names.REASON, reason, 1, ir.DataType.INT32)
+    op.output(names.OWN_REASON if names.REASON in op.tensors else names.REASON, verdict.reason, 1, ir.DataType.INT32)
+    if verdict.doubt is not None and description.refusal is not None:
+        is_refused = op.Or(op.Greater(verdict.doubt, description.refusal.doubt_threshold), verdict.is_ood)
+        op.output(names.DOUBT, verdict.doubt, 1)
+        op.output(names.IS_ACCEPTED, op.Not(is_refused), 1, ir.DataType.BOOL)
     op.model.graph.outputs.extend(others)
     return prune(op.model)
 
 
 def emit_verdict(
     op: ScoreBuilder, score: Score, fitted: Fitted, threshold: float, *, gets_pixels: bool = False
-) -> tuple[Value, Value]:
-    """Add the score and the verdict to the outputs. Returns the score, and the code of the reason."""
+) -> Verdict:
+    """This adds the score and `is_ood` to the outputs."""
     whole = emit_whole(op, score, fitted)
     codes: Value | Array = np.array([each.reason for each in whole.parts], np.float32)
     largest = whole.values
@@ -61,11 +76,14 @@ def emit_verdict(
         weights = _PRECEDENCE ** np.array([each.precedence for each in whole.parts])
         largest, excess = emit_largest(op, whole), op.Gemm(whole.values, np.diag(weights), -threshold * weights)
         codes = op.Gather(codes, op.ArgMax(excess, axis=1))
-    is_finite = _is_finite(op, whole.watched | op.read | ({} if gets_pixels else _input_means(op)))
+    doubt = fitted.doubt.emit(op, score.anatomy, whole.nearest) if fitted.doubt else None
+    watched = whole.watched | ({} if doubt is None else {doubt: 1})
+    is_finite = _is_finite(op, watched | op.read | ({} if gets_pixels else _input_means(op)))
     value = op.output(names.OOD_SCORE, op.Where(is_finite, largest, names.WORST_SCORE), 1)
     verdict = op.output(names.IS_OOD, op.Greater(value, threshold), 1, ir.DataType.BOOL)
     reason = op.Where(verdict, op.Where(is_finite, codes, float(NOT_FINITE)), 0.0)
-    return value, op.Cast(reason, to=ir.DataType.INT32)
+    doubt = None if doubt is None else op.Where(is_finite, doubt, names.WORST_SCORE)
+    return Verdict(value, verdict, op.Cast(reason, to=ir.DataType.INT32), doubt)
 
 
 def require_outputs(score: Score, method: str, outputs: Collection[str]) -> None:

@@ -61,7 +61,7 @@ def compared_outputs(network: ir.Model, description: Description) -> list[str]:
     if description.has_classes:
         return [names.LOGITS]
     ragged = ragged_outputs(network.metadata_props)
-    return [name for name in dense_outputs(network.graph) if name not in ragged]
+    return [name for name in dense_outputs(network.graph) if name not in (*ragged, names.SECOND_OPINION)]
 
 
 def check_graph(written: Bundle, reference: Reference, held_out: Array) -> None:

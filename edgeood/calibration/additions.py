@@ -14,10 +14,12 @@ from edgeood.calibration.deployed import DeployedNetwork
 from edgeood.calibration.extraction import Extractor
 from edgeood.calibration.heatmap_fit import update_heatmap
 from edgeood.calibration.judging import fit_whole
+from edgeood.calibration.labels import labels_if_any
 from edgeood.calibration.rejects import MOST_EXAMPLES
 from edgeood.calibration.samples import MOST_FURTHER_IMAGES, NormalImages, Sample, Samples, kept_features, room_for
 from edgeood.calibration.settling import settle
 from edgeood.calibration.sorting import Sorted, sort_images
+from edgeood.calibration.teaching import with_images
 from edgeood.calibration.threshold import FOLDS, largest_first, one_a_scene, threshold_for
 from edgeood.data.datasets import Dataset
 from edgeood.data.float_check import require_floats_fit
@@ -73,18 +75,21 @@ def add_normal(
                 "If they are normal, give --force."
             )
         _require_scenes(len(np.unique(images.scenes)))
-        conditions, places = _with_images(calibration, score, extractor, data, images)
+        conditions, places = _with_conditions(calibration, score, extractor, data, images)
         sample = Sample.of(
             rows[spread(len(rows), MOST_FURTHER_IMAGES)], kept_features(score, statistics, with_view=True)
         )
-        heatmap = calibration.heatmap
+        lessons, heatmap = samples.lessons, calibration.heatmap
+        if lessons is not None:
+            labels = labels_if_any(data, extracted.records["group"][rows.indices], calibration.description.classes)
+            lessons = with_images(lessons, score, images, labels, places)
         if heatmap:
             inputs = data.recall(extractor.spec, copies.at_hand(data, rows, images.scenes, _MAPPED_IMAGES).indices)
             heatmap = update_heatmap(Heatmap(score.anatomy), heatmap, extractor.model, inputs)
     unrelated = samples.unrelated or copies.unrelated_sample(score, statistics, extractor)
     calibration = replace(
         calibration,
-        samples=replace(samples, conditions=tuple(conditions), unrelated=unrelated),
+        samples=replace(samples, conditions=tuple(conditions), unrelated=unrelated, lessons=lessons),
         digests=np.union1d(calibration.digests, digests[rows.indices]),
         heatmap=heatmap,
     )
@@ -113,11 +118,12 @@ def add_rejected(calibration: Calibration, score: Score, extractor: Extractor, d
             kept = kept[spread(len(kept), room)]
         rows = Rows(extracted.store, kept, extracted.records["predicted"][kept], len(kept))
         examples, shown = Sample.of(rows, features), Sample.of(rows, [*features, *filter(None, [score.view])])
+        lessons = samples.lessons.with_rejected(score, rows) if samples.lessons else None
     digests = np.union1d(calibration.rejected_digests, digests[kept])
     calibration = replace(
         calibration,
         description=replace(calibration.description, rejected_examples=len(digests)),
-        samples=replace(samples, rejected=samples.rejected + examples),
+        samples=replace(samples, rejected=samples.rejected + examples, lessons=lessons),
         rejected_digests=digests,
     )
     return Added(calibration, len(kept), shown)
@@ -134,7 +140,7 @@ def with_rejected(
     return settle(add_rejected(calibration, score, extractor, examples).calibration, score)
 
 
-def _with_images(
+def _with_conditions(
     calibration: Calibration, score: Score, extractor: Extractor, data: Dataset, images: Sorted
 ) -> tuple[list[NormalImages], Array]:
     """The conditions, and the one that each row went to."""
@@ -158,7 +164,7 @@ def _with_images(
                 f"The detector has {MOST_CONDITIONS} conditions already, which is the limit.\n"
                 "Give this camera a bundle of its own, with -o and --replace."
             )
-        new = fit_condition(score, rows, scenes, is_member, own, samples.retakes, conditions[0].appearance)
+        new, _ = fit_condition(score, rows, scenes, is_member, own, samples.retakes, conditions[0].appearance)
         originals = copies.at_hand(data, rows[is_member], scenes[is_member], copies.FURTHER_FAULTY_IMAGES)
         new = copies.with_faulty_copies(new, score, fitted.statistics, extractor, data, originals)
         places[is_member] = len(conditions)

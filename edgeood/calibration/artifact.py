@@ -2,7 +2,7 @@
 
 import json
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ from edgeood.arrays import Array
 from edgeood.calibration.layout import pixel_layout
 from edgeood.calibration.samples import Samples
 from edgeood.calibration.score_probe import ScoreProbe
+from edgeood.calibration.second_opinion import SecondOpinion
 from edgeood.errors import EdgeoodError, explained
 from edgeood.graph.anatomy import Anatomy
 from edgeood.graph.head import Head
@@ -40,6 +41,7 @@ class Header:
     plan: Plan
     # Whether the data held uint8 arrays of the network's size, which only a float32 graph crops. None if not known.
     has_frames: bool | None
+    second_opinion: SecondOpinion | None
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,9 @@ class Calibration(Header):
         hidden, logits = (self.taps[:-1], self.taps[-1]) if self.description.has_classes else (self.taps, None)
         pixels = pixel_layout(self.description.input, self.description.input_range)
         anatomy = Anatomy(hidden, logits, self.embedding, head, user_chose_taps=self.user_chose_taps, pixels=pixels)
-        score = self.recipe.make_score(anatomy)
+        score = self.recipe.make_score(
+            replace(anatomy, opinion=self.second_opinion.tap if self.second_opinion else None)
+        )
         if self.probe is not None:
             self.probe.check(score, self.fitted, self.held_out, whose)
         return score

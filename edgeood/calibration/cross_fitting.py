@@ -70,8 +70,11 @@ def fit_condition(
     own: OwnMeasures,
     retakes: Mapping[str, Array],
     first: Appearance | None,
-) -> NormalImages:
-    """Of the rows that are members. `first` is the first condition's appearance, unless this is that condition."""
+) -> tuple[NormalImages, Array]:
+    """Of the rows that are members, and the places of its held-out rows.
+
+    `first` is the first condition's appearance, unless this is that condition.
+    """
     measured = np.flatnonzero(is_member[own.places])
     room = MOST_FURTHER_IMAGES if first else room_for(kept_features(score, own.statistics))
     measured = measured[sample_first(len(measured), room)]
@@ -81,4 +84,6 @@ def fit_condition(
     )
     features = kept_features(score, own.statistics, with_view=appearance.view is not None)
     held_out |= {name: each[measured] for name, each in own.held_out.items()}
-    return NormalImages(appearance, held_out, Sample.of(rows[own.places[measured[:room]]], features), {}, 0)
+    return NormalImages(
+        appearance, held_out, Sample.of(rows[own.places[measured[:room]]], features), {}, 0
+    ), own.places[measured]

@@ -12,6 +12,7 @@ from edgeood.arrays import Array
 from edgeood.cache import kept
 from edgeood.calibration.extraction import Extractor, tapped
 from edgeood.calibration.layout import pixel_layout
+from edgeood.calibration.second_opinion import Joined, join, open_second_opinion, plan_for, require_picture
 from edgeood.data.datasets import BATCH_SIZE, Dataset
 from edgeood.data.depth import usual_depth
 from edgeood.data.float_check import require_floats_fit
@@ -28,6 +29,7 @@ from edgeood.scores.base import Score
 from edgeood.scores.features import pooled_features, shared_features
 from edgeood.sources.source import Source, load_source
 
+_OPINIONS_SAMPLES = 64  # on which its precision is planned; it is slow, and only its features matter
 _DEPTH_IMAGES = 128  # from which the depth of 16-bit pictures is told
 
 
@@ -38,6 +40,11 @@ class DeployedNetwork:
     plan: Plan
     model: ir.Model
     input_range: tuple[float, float] | None  # of the inputs, where no preprocessing tells it
+    joined: Joined | None = None  # a second opinion, which `model` and `anatomy` then include
+
+    def beside(self, second: Source, plan: Plan) -> "DeployedNetwork":
+        joined = join(self.model, self.anatomy, self.source.input, second, plan, self.source.network.probe_inputs)
+        return replace(self, model=joined.model, anatomy=joined.anatomy, joined=joined)
 
     def extractor(self, scores: Sequence[Score], request: Request) -> Extractor:
         features = [*shared_features(self.anatomy), *(each for score in scores for each in score.own_features)]
@@ -55,7 +62,15 @@ def open_network(model: Any, data: Dataset, recipe: Recipe, request: Request) ->
     require_floats_fit(data, source.input)
     input_range = _input_range(data, source.input)
     anatomy = replace(anatomy, pixels=pixel_layout(source.input, input_range))
-    return DeployedNetwork(source, anatomy, *_converted(source, anatomy, data, recipe, request.cache), input_range)
+    second = None
+    if options.second_opinion is not None:
+        require_picture(anatomy)
+        second = open_second_opinion(options.second_opinion, cache=request.cache)
+    network = DeployedNetwork(source, anatomy, *_converted(source, anatomy, data, recipe, request.cache), input_range)
+    if second is None:
+        return network
+    inputs = source.network.probe_inputs if recipe.precision == "fp32" else data.sample(source.input, _OPINIONS_SAMPLES)
+    return network.beside(second, plan_for(second, anatomy, source.input, recipe.precision, recipe.target, inputs))
 
 
 def signature(source: Source, anatomy: Anatomy) -> Array:

@@ -16,6 +16,7 @@ from edgeood.calibration.heatmap_fit import HEATMAP_IMAGES, fit_heatmap
 from edgeood.calibration.samples import NormalImages, Samples
 from edgeood.calibration.selection import Fit, Selection, select
 from edgeood.calibration.settling import settle
+from edgeood.calibration.teaching import first_lessons
 from edgeood.calibration.threshold import require_enough
 from edgeood.data.datasets import Dataset
 from edgeood.data.opening import open_data
@@ -57,6 +58,7 @@ def fit_calibration(
         taps=tuple(tap.name for tap in anatomy.taps),
         trajectory_layers=tuple(score.layers),
         input_range=network.input_range,
+        second_opinion=network.joined.cost if network.joined else None,
     )
     header = Header(
         recipe=recipe.for_network(request.model.logits, anatomy, source.input),
@@ -67,6 +69,7 @@ def fit_calibration(
         user_chose_taps=anatomy.user_chose_taps,
         plan=network.plan,
         has_frames=None,
+        second_opinion=network.joined.second_opinion if network.joined else None,
     )
     calibration, set_aside = fit_on_images(header, signature(source, anatomy), score, extractor, data)
     return calibration, extractor.runtime, set_aside
@@ -82,6 +85,8 @@ def fit_on_images(
         log.info("Fitting %s. Labels: %s", recipe.method, kind)
         fit = selection.fit(score, rows)
         samples = _with_evidence(fit, selection, score)
+        if header.description.gives_labels:
+            samples = replace(samples, lessons=first_lessons(score, selection, fit))
         extractor.unload()
         heatmap = _fit_heatmap(selection, anatomy)
     description = replace(

@@ -46,11 +46,18 @@ class Warped:
             sign = np.sign(share)
             is_finite = np.isfinite(originals[:, column]) & np.isfinite(copies[:, column])
             if sign and is_finite.any():
-                before, after = (np.sort(sign * each[is_finite, column]) for each in (originals, copies))
-                ranks = np.argsort(np.argsort(sign * measures[:, column]))
-                moves = np.interp(_quantiles(len(ranks))[ranks], _quantiles(len(before)), np.maximum(after - before, 0))
-                raised[:, column] += share * self.weight * _STRETCH * moves
+                before, after = (sign * each[is_finite, column] for each in (originals, copies))
+                raised[:, column] += share * self.weight * moved_like(sign * measures[:, column], before, after)
         return raised
+
+
+def moved_like(values: Array, originals: Array, copies: Array) -> Array:
+    """How far each value rises, if each quantile does as it did from the originals to their warped copies."""
+    if not (len(originals) and len(copies)):
+        return np.zeros(len(values))
+    shares = _quantiles(len(values))[np.argsort(np.argsort(values))]
+    before, after = (np.interp(shares, _quantiles(len(each)), np.sort(each)) for each in (originals, copies))
+    return np.asarray(_STRETCH * np.maximum(after - before, 0))
 
 
 def _gaps(rows: Rows, logits: Feature) -> Array:

@@ -12,6 +12,7 @@ from edgeood.calibration.cross_fitting import OwnMeasures, cross_fit, fit_condit
 from edgeood.calibration.samples import NormalImages, Sample, Samples
 from edgeood.calibration.score_probe import ScoreProbe
 from edgeood.calibration.settling import settle
+from edgeood.calibration.teaching import lessons_from_samples
 from edgeood.calibration.threshold import one_a_scene
 from edgeood.progress import log
 from edgeood.records import RecordReader
@@ -43,7 +44,9 @@ _CONSTANTS_OF_VERSION_1: dict[str, dict[str, Any]] = {
 
 def from_older_version(record: RecordReader, arrays: Mapping[str, Array]) -> Calibration:
     fields = _from_version_1(record.fields) if record.version == 1 else record.fields
-    header = record.convert(fields | {"description": upgraded_description(fields["description"])}, Header)
+    header = record.convert(
+        fields | {"description": upgraded_description(fields["description"]), "second_opinion": None}, Header
+    )
     recipe, description, outdated = header.recipe, header.description, _under("samples/", arrays)
     if recipe.method == "composite" and not description.has_classes:
         recipe = replace(recipe, parameters=recipe.parameters | {"view_cells": _VIEW_CELLS_OF_VERSION_2})
@@ -73,7 +76,7 @@ def migrated(stored: Calibration, score: Score) -> Calibration:
         replace(stored, samples=_samples(stored, score, stored.outdated), outdated=None),
     )
     if not _changes_score(described):
-        return stored
+        return settle(stored, score, must_pass=False)
     moved = settle(stored, score, rate=described.false_alarm_rate, must_pass=False)
     log.warning(
         "This calibration is from an earlier edgeood. It moves to the current score, with its sites and its rejected "
@@ -132,9 +135,12 @@ def _samples(stored: Calibration, score: Score, arrays: Mapping[str, Array]) -> 
         else:
             held_out = dict(zip(score.measures, arrays["held-out parts"].T, strict=True))
         own = OwnMeasures(statistics, judged, held_out)
-        condition = fit_condition(score, rows, scenes, np.ones(len(rows), bool), own, {}, first)
+        condition, _ = fit_condition(score, rows, scenes, np.ones(len(rows), bool), own, {}, first)
         start = f"{len(conditions)} "
         faulty = {name.removeprefix(start): Sample(each) for name, each in groups.items() if name.startswith(start)}
         conditions.append(replace(condition, faulty=faulty))
 
-    return Samples(tuple(conditions), {}, rejected=Sample(groups.get("rejected", {})))
+    samples = Samples(tuple(conditions), {}, rejected=Sample(groups.get("rejected", {})))
+    return (
+        replace(samples, lessons=lessons_from_samples(score, samples)) if stored.description.gives_labels else samples
+    )

@@ -21,7 +21,6 @@ AT_AN_EXAMPLE = Guard(usual=0.0, limit=0.9)
 # The examples have next to no ridge, so the regression passes through each of them, and the guard flags them all.
 _RIDGE, _EXAMPLES_RIDGE = 0.3, 1e-3
 _SAME_SCENE = 0.5  # of the distance between a normal scene and its nearest
-_MOST_EMBEDDED = 1024
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class Rejection:
 def fit_rejection(score: Score, samples: Samples) -> Rejection:
     normal, features = [each.sample for each in samples.conditions], reject_features(score.anatomy)
     everything = sum([*normal, samples.rejected], Sample()).rows
-    embedding = Embedding.fit(everything.sample(_MOST_EMBEDDED), features)
+    embedding = Embedding.fit(everything, features)
     vectors = StoredGraph(lambda op: embedding.emit(op, features)).of_all(everything)
     is_example = np.arange(len(vectors)) >= len(vectors) - len(samples.rejected)
     sharpness, examples = fit_sharpness(vectors[~is_example]), vectors[is_example]

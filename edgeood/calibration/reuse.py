@@ -3,12 +3,14 @@
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from edgeood.calibration.artifact import Calibration
 from edgeood.calibration.deployed import DeployedNetwork, signature
+from edgeood.calibration.layout import pixel_layout
 from edgeood.calibration.loading import load_calibration
 from edgeood.calibration.migration import migrated
+from edgeood.calibration.second_opinion import open_second_opinion
 from edgeood.calibration.settling import settle
 from edgeood.calibration.threshold import require_enough
 from edgeood.errors import EdgeoodError, some_of
@@ -60,12 +62,26 @@ def reuse_calibration(model: Any, path: Path, request: Request) -> tuple[Deploye
             "which this graph will not do: calibrate again with --input uint8.",
             path,
         )
+    anatomy = replace(anatomy, pixels=pixel_layout(described.input, described.input_range))
     calibration = replace(saved, description=replace(described, classes=source.classes, kind=kind))
     network = DeployedNetwork(
         source, anatomy, saved.plan, convert(source.network.model, saved.plan), described.input_range
     )
+    if saved.second_opinion is not None and described.second_opinion is not None:
+        wanted = f"--second-opinion {described.second_opinion.model}"
+        second = open_second_opinion(options.second_opinion or _refuse(path, wanted), cache=request.cache)
+        if second.fingerprint != saved.second_opinion.fingerprint:
+            _refuse(path, wanted)
+        network = network.beside(second, saved.second_opinion.plan)
+    elif options.second_opinion is not None:
+        _refuse(path, "no --second-opinion")
     score = calibration.make_score(anatomy.head, path)
     calibration = migrated(calibration, score)
+    if (asked.refusal_rate, asked.max_error) != (saved.recipe.refusal_rate, saved.recipe.max_error):
+        recipe = replace(calibration.recipe, refusal_rate=asked.refusal_rate, max_error=asked.max_error)
+        calibration = replace(calibration, recipe=recipe)
+        if asked.false_alarm_rate == described.false_alarm_rate:
+            calibration = settle(calibration, score)
     if asked.false_alarm_rate != described.false_alarm_rate:
         require_enough(calibration.scenes, asked.false_alarm_rate)
         calibration = settle(calibration, score, rate=asked.false_alarm_rate)
@@ -73,7 +89,7 @@ def reuse_calibration(model: Any, path: Path, request: Request) -> tuple[Deploye
 
 
 def _require_same(path: Path, saved: Calibration, asked: Recipe) -> None:
-    may_change = ["false_alarm_rate"] if saved.has_frames else ["false_alarm_rate", "input"]
+    may_change = ["false_alarm_rate", "refusal_rate", "max_error", *["input"] * (not saved.has_frames)]
     if differences := saved.recipe.differences_from(asked, ignoring=may_change):
         why = ", on arrays that the other kind of graph crops differently" if "--input" in differences[-1] else ""
         _refuse(path, " and ".join(differences) + why)
@@ -85,7 +101,7 @@ def _require_planned_tensors(path: Path, saved: Calibration, source: Source) -> 
         _refuse(path, f"a graph that had the tensors {some_of(sorted(lost), 3)}")
 
 
-def _refuse(path: Path, made_with: str) -> None:
+def _refuse(path: Path, made_with: str) -> NoReturn:
     raise EdgeoodError(f"{path} was made with {made_with}.\nMatch that, or calibrate again with --data.")
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from edgeood.arrays import Array, spread
+from edgeood.calibration.examples import Lessons
 from edgeood.graph.builder import Builder
 from edgeood.names import LOGITS
 from edgeood.scores.base import Score, Statistics
@@ -71,6 +72,7 @@ class Samples:
     retakes: dict[str, Array]  # how they moved each measure or, for one of appearance, its features
     unrelated: Sample = field(default_factory=Sample)  # made-up pictures
     rejected: Sample = field(default_factory=Sample)
+    lessons: Lessons | None = None  # a classifier's
 
 
 def kept_features(score: Score, statistics: Statistics, *, with_view: bool = False) -> list[Feature]:

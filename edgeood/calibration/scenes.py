@@ -65,13 +65,14 @@ def _radius(sketches: Array, fewest: int) -> float:
 
     def is_path(k: int) -> bool:
         """Different images may vary in one way alone, such as their light. Only their order tells them from a path."""
-        stride = k // 4 + 1
-        return bool(np.median(np.linalg.norm(sketches[stride:] - sketches[:-stride], axis=1)) < typical[k])
+        stride = k // 2 + 1
+        return bool(np.median(np.linalg.norm(sketches[stride:] - sketches[:-stride], axis=1)) < typical[2 * k])
 
     steep = [k for k in range((len(sketches) // fewest - 1) // 2, 0, -1) if ratio(k) < _MUCH_NEARER]
     burst = min((k for k in steep if ratio(2 * k) > ratio(k) + _LEVELS_OFF), key=ratio, default=0)
     k = max(burst, next(filter(is_path, steep), 0))
-    return float((typical[k] + typical[2 * k]) / 2 if k else _A_STRAY_COPY * typical[1])
+    # Halfway on a log scale, though not so near to exact copies that their noise would part them.
+    return float(np.sqrt(max(typical[k], typical[2 * k] / 10) * typical[2 * k]) if k else _A_STRAY_COPY * typical[1])
 
 
 def _sketches(rows: Rows, anatomy: Anatomy) -> Array:

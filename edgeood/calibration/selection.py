@@ -40,6 +40,7 @@ class Fit:
     statistics: Statistics
     samples: Samples  # as yet without faulty copies
     members: list[Array]  # for each condition, whether each row is of it
+    places: list[Array]  # and the rows of its held-out measures
 
     def whole(self, score: Score) -> tuple[Fitted, Array]:
         """And its held-out scores."""
@@ -85,12 +86,14 @@ class Selection:
         own = cross_fit(score, rows, scenes, judged, rate, self.warped)
         retakes = retakes_of(score, own.statistics, self.extractor, self.data, rows, scenes)
         conditions: list[NormalImages] = []
+        places = []
         for is_member, count in zip(members, outliers.tolist(), strict=True):
             first = conditions[0].appearance if conditions else None
-            found = fit_condition(score, rows, scenes, is_member, own, retakes, first)
+            found, measured = fit_condition(score, rows, scenes, is_member, own, retakes, first)
+            places.append(measured)
             # They were found among all the images, and stand beside those that were judged.
             conditions.append(replace(found, outliers=round(count * found.scenes / len(np.unique(scenes[is_member])))))
-        return Fit(own.statistics, Samples(tuple(conditions), retakes), members)
+        return Fit(own.statistics, Samples(tuple(conditions), retakes), members, places)
 
     def _judged(self, score: Score, rows: Rows, is_member: Array) -> Array:
         """The places of one condition's images that stand for fresh ones."""

@@ -6,7 +6,9 @@ import numpy as np
 
 from edgeood.arrays import Array
 from edgeood.calibration.artifact import Calibration
+from edgeood.calibration.doubt_fit import fit_doubt
 from edgeood.calibration.judging import fit_whole
+from edgeood.calibration.refusal import settle_refusal
 from edgeood.calibration.rejects import Rejection, fit_rejection
 from edgeood.calibration.samples import NormalImages
 from edgeood.calibration.score_probe import ScoreProbe
@@ -32,7 +34,7 @@ def settle(
 ) -> Calibration:
     """At `rate`, or at `threshold`. With neither, whichever of them was set last stays.
 
-    Unless it `must_pass`, a failed self-test is only recorded.
+    Unless it `must_pass`, a failed self-test is only recorded, and no goal for refusals is held to.
     """
     described, samples, fitted = calibration.description, calibration.samples, calibration.fitted
     normal = () if samples is None else samples.conditions
@@ -67,6 +69,15 @@ def settle(
         conditions=tuple(_rate_of(*each, value) for each in zip(normal, by_condition, strict=False)),
         rejects_caught=_others_caught(score, fitted, rejection, value) if rejection else None,
     )
+    recipe = replace(calibration.recipe, false_alarm_rate=rate)
+    if samples is not None and samples.lessons is not None:
+        taught = fit_doubt(samples.lessons, score.anatomy.classes, max(len(fitted.conditions), 1))
+        goals = (recipe.refusal_rate, recipe.max_error) if must_pass else (None, None)
+        refusal = settle_refusal(taught, rate, *goals)
+        fitted, described = replace(fitted, doubt=taught.doubt), replace(described, refusal=refusal)
+    elif recipe.refusal_rate is not None or recipe.max_error is not None:
+        cure = "Calibrate it again with --data." if described.gives_labels else "Leave them out."
+        raise EdgeoodError(f"--refusal-rate and --max-error need a classifier's examples, and there are none.\n{cure}")
     probe = calibration.probe
     if samples is not None:
         stored = StoredScore(score, fitted)
@@ -74,7 +85,6 @@ def settle(
         if must_pass:
             require_gross_faults_caught(caught, described.method)
         described = replace(described, self_test={kind: float(each.mean()) for kind, each in caught.items()})
-    recipe = replace(calibration.recipe, false_alarm_rate=rate)
     return replace(calibration, recipe=recipe, description=described, fitted=fitted, held_out=held_out, probe=probe)
 
 

@@ -51,6 +51,8 @@ def demo(out: str | None, as_json: bool) -> None:
 @option("-o", "--out", required=True, metavar="OUT", help="The folder to write.")
 @option("--calibration", metavar="FILE", help="A file from `edgeood calibrate`, instead of --data.")
 @parsing.reject_option
+@parsing.refusal_options
+@parsing.second_opinion_option
 @parsing.method_option
 @parsing.comma_list("--outputs", help="More outputs: p_value, trajectory, heatmap.")
 @parsing.input_option
@@ -77,6 +79,8 @@ def export(model: str, data: Any, out: str, as_json: bool, **options: Any) -> No
 @parsing.images_option("--data", required=True, metavar="DATA", help=_DATA_HELP)
 @option("-o", "--out", required=True, metavar="FILE", help="The file to write.")
 @parsing.reject_option
+@parsing.refusal_options
+@parsing.second_opinion_option
 @parsing.method_option
 @parsing.input_option
 @parsing.model_options
@@ -110,7 +114,7 @@ def predict(
 ) -> None:
     """Score images, videos, folders and .npy files.
 
-    Each line has the verdict, the score, the confidence, the label, the reason for a flag, and the path.
+    Each line has the verdict, the score, the doubt, the confidence, the label, the reason for a flag, and the path.
     """
     if as_csv and as_json:
         raise EdgeoodError("Give either --csv or --json.")

@@ -154,6 +154,15 @@ model_options = _group(
 input_option = option(
     "--input", type=click.Choice(names.INPUTS), help="uint8 takes NHWC RGB frames, and normalises in the graph."
 )
+refusal_options = _group(
+    option(
+        "--refusal-rate", type=float, metavar="SHARE", help="Of right answers. Default: twice the false-alarm rate."
+    ),
+    option("--max-error", type=float, metavar="SHARE", help="Of accepted answers, with 95% confidence, instead."),
+)
+second_opinion_option = option(
+    "--second-opinion", metavar="MODEL", help="A general backbone to fuse in beside it, like hf:facebook/dinov2-small."
+)
 method_option = option(
     "--method", metavar="M", help="composite (default), projection, cosine, gram, or one of docs/methods.md."
 )

@@ -18,21 +18,28 @@ if TYPE_CHECKING:
 
 Form = Literal["table", "json", "csv"]
 
-_LINE = "{:7} {:>9}  {:>10}  {:36}  {:29}  {}"
+_LINE = "{:7} {:>9}  {:>6}  {:>10}  {:36}  {:29}  {}"
 
 
 def print_predictions(
     detector: "Detector", inputs: Sequence[str], form: Form, *, every: int = 1, copy_flagged: str | None = None
 ) -> int:
     """Print a line an image as results come, and return how many images could not be read."""
-    total = flagged = unreadable = 0
+    total = flagged = refused = unreadable = 0
     for row in _rows(detector, inputs, every, copy_flagged):
         if "error" in row:
             log.warning("Cannot read %s", row["error"])
         for line in _lines(row, form, is_first=not total):
             click.echo(line)
         total, flagged, unreadable = total + 1, flagged + row["is_ood"], unreadable + ("error" in row)
-    log.info("%d of %d images flagged, on %s", flagged, total, detector.runtime)
+        refused += not (row["is_ood"] or row["is_accepted"])
+    log.info(
+        "%d of %d images flagged%s, on %s",
+        flagged,
+        total,
+        f" and {refused} more refused" * bool(refused),
+        detector.runtime,
+    )
     return unreadable
 
 
@@ -85,7 +92,7 @@ def _lines(row: dict[str, Any], form: Form, *, is_first: bool) -> list[str]:
     if form == "json":
         return [json.dumps(row)]
     if form == "table":
-        header = _LINE.format("Verdict", "Score", "Confidence", "Label", "Reason", "Path")
+        header = _LINE.format("Verdict", "Score", "Doubt", "Confidence", "Label", "Reason", "Path")
         return [header] * is_first + [printable(_table_line(row))]
     cells = {name: value for name, value in row.items() if name not in ("trajectory", "error")}
     cells |= {f"trajectory_{layer}": value for layer, value in enumerate(row.get("trajectory", ()))}
@@ -94,9 +101,12 @@ def _lines(row: dict[str, Any], form: Form, *, is_first: bool) -> list[str]:
 
 
 def _table_line(row: dict[str, Any]) -> str:
-    verdict = "error" if "error" in row else "OOD" if row["is_ood"] else "ok"
-    label = row["label"] if not row["is_ood"] else "unknown" + (f" (best guess: {row['label']})" * bool(row["label"]))
+    verdict = "error" if "error" in row else "OOD" if row["is_ood"] else "ok" if row["is_accepted"] else "refused"
+    label = row["label"]
+    if not row["is_accepted"]:
+        label = ("unknown" if row["is_ood"] else "unsure") + f" (best guess: {label})" * bool(label)
     place = row["path"] + ("" if row["frame"] is None else f" frame {row['frame']}")
     place += "" if row["time"] is None else f", {row['time']:.2f} s"
     score, confidence = f"{row['ood_score']:.3g}", "-" if row["confidence"] is None else f"{row['confidence']:.1%}"
-    return _LINE.format(verdict, score, confidence, label or "-", row["reason"] or "-", place)
+    doubt = "-" if row["doubt"] is None or row["label"] is None else f"{row['doubt']:.2f}"
+    return _LINE.format(verdict, score, doubt, confidence, label or "-", row["reason"] or "-", place)

@@ -58,6 +58,7 @@ def detector(result: DetectorSummary) -> list[str]:
         and "uint8 {size[0]}x{size[1]} {channels}, which the graph turns into:".format(**result.frame),
         "Input": _input(result.input),
         "Method": result.method,
+        "Second opinion": result.second_opinion and _second_opinion(result.second_opinion),
         "Taps": ", ".join(result.taps),
         "Images": _images(result),
         "Labels": result.classes and result.labels,
@@ -71,6 +72,7 @@ def detector(result: DetectorSummary) -> list[str]:
             for number, each in enumerate(result.conditions, start=1)
             if len(result.conditions) > 1
         },
+        "Refusals": result.doubt_threshold is not None and _refusals(result),
         "Rejects": result.rejected_examples and _rejects(result),
         **{f"Update {number}": _update(each) for number, each in enumerate(result.updates, start=1)},
         "Self-test": result.self_test
@@ -114,7 +116,10 @@ def bench(result: BenchResult) -> list[str]:
 
 def evaluation(result: EvaluateResult) -> list[str]:
     heading = f"{result.model}, {result.method}, on {result.runtime}"
-    return [heading, *columns(tables.evaluation_table(result)), *_notes(tables.evaluation_notes(result))]
+    gates = []
+    if (found := result.acceptance) is not None:
+        gates = [*columns(tables.acceptance_table(result)), *_notes(tables.acceptance_notes(found)), ""]
+    return [heading, *gates, *columns(tables.evaluation_table(result)), *_notes(tables.evaluation_notes(result))]
 
 
 def comparison(result: CompareResult) -> list[str]:
@@ -154,6 +159,17 @@ def _images(result: DetectorSummary) -> str:
 def _condition(condition: Mapping[str, Any]) -> str:
     expected = f"{condition['scenes']:,} scenes, {condition['expected_false_alarm_rate']:.1%} false alarms expected"
     return expected + _rate_range(condition["false_alarm_range"])
+
+
+def _second_opinion(cost: Mapping[str, Any]) -> str:
+    added = f"adds {cost['milliseconds']:.1f} ms an image on the exporting CPU, for {cost['ratio']:.1f} times the time"
+    return "{model} at {size[0]}x{size[1]}, which ".format(**cost) + added
+
+
+def _refusals(result: DetectorSummary) -> str:
+    goal = f", for at most {100 * result.max_error:g}% wrong among the accepted" if result.max_error else ""
+    taught = f"{result.labelled_examples:,} labelled images" if result.labelled_examples else "no labels"
+    return f"{result.expected_refusal_rate:.1%} of right answers expected{goal}; doubt is fitted on {taught}"
 
 
 def _rejects(result: DetectorSummary) -> str:

@@ -17,6 +17,7 @@ from edgeood.results import GivenImages, UpdateResult
 @parsing.reject_option
 @option("--false-alarm-rate", type=float, metavar="SHARE", help="Of fresh normal images, in every condition.")
 @option("--threshold", type=float, metavar="T", help="The score above which to flag, instead of a rate.")
+@parsing.refusal_options
 @parsing.comma_list("--outputs", help="Outputs to add: p_value, trajectory, heatmap.")
 @option("--keep-strangers", is_flag=True, help="Keep images of --data that are unlike the rest of it.")
 @option("--replace", is_flag=True, help="Start afresh from --data, and forget the earlier images and examples.")
@@ -36,6 +37,8 @@ def _text(result: UpdateResult) -> list[str]:
         ["", "Before", "After"],
         ["Threshold", *(f"{each.threshold:.5g}" for each in both)],
         ["False alarms expected", *(f"{each.expected_false_alarm_rate:.1%}" for each in both)],
+        *[["Right answers refused", *(_percent(each.expected_refusal_rate) for each in both)]]
+        * (result.doubt_threshold is not None),
         *_flagged(result.normal, "normal images"),
         *_flagged(result.rejected, "examples to reject"),
         *(
@@ -45,6 +48,10 @@ def _text(result: UpdateResult) -> list[str]:
         ),
     ]
     return [*printing.detector(result), "", *printing.columns(rows)]
+
+
+def _percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
 
 
 def _flagged(given: GivenImages | None, what: str) -> list[list[str]]:

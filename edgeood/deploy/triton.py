@@ -100,7 +100,7 @@ def _signature(bundle: Bundle, *, is_engine: bool, is_batched: bool) -> list[str
         if not value.shape:
             raise EdgeoodError(f"Triton serves only outputs of shape [N, ...]. Remove {value.name!r} from the model.")
         has_labels = bundle.description.has_classes and value.name == names.LOGITS and value.shape[1] != 1
-        dtype = ir.DataType.INT32 if is_engine and value.name == names.IS_OOD else None
+        dtype = ir.DataType.INT32 if is_engine and value.name in names.VERDICTS else None
         lines.append(_tensor("output", value, is_batched, dtype, ' label_filename: "labels.txt"' * has_labels))
     return lines
 

@@ -34,6 +34,9 @@ class Card:
     reason: str | None
     label: str | None
     confidence: float | None
+    is_accepted: bool
+    doubt: float | None
+    favoured: str | None  # the class for which the known examples give most evidence
     error: str | None
     picture: str | None
     overlay: str | None

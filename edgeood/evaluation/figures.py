@@ -10,8 +10,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from edgeood.evaluation.acceptance import error_by_coverage
 from edgeood.evaluation.metrics import roc
-from edgeood.evaluation.sets import ScoredSet
+from edgeood.evaluation.sets import Answers, ScoredSet
 from edgeood.progress import printable
 
 
@@ -19,7 +20,10 @@ def svg_charts(sets: Sequence[ScoredSet], method: str, threshold: float, layers:
     """By their titles."""
     with matplotlib.rc_context({"text.parse_math": False, "svg.fonttype": "none"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # the browser sets the text, in its own fonts
-        charts = {f"Scores of {method}": histograms(sets, threshold)}
+        charts = {}
+        if (answers := sets[0].answers) is not None and answers.is_right is not None:
+            charts["Error against coverage"] = error_curves(answers)
+        charts[f"Scores of {method}"] = histograms(sets, threshold)
         if len(sets) > 1:
             charts[f"ROC of {method}"] = roc_curves(sets)
         if sets[0].trajectories is not None:
@@ -27,6 +31,16 @@ def svg_charts(sets: Sequence[ScoredSet], method: str, threshold: float, layers:
             charts["Trajectories"] = trajectories(sets, names)
             charts["Correlation between layers, in distribution"] = correlation(sets[0], names)
         return {title: _svg(figure) for title, figure in charts.items()}
+
+
+def error_curves(answers: Answers) -> Figure:
+    figure, axes = _chart("share of the images accepted", "share of those that is wrong")
+    curves = error_by_coverage(answers)
+    for index, curve in enumerate(curves.values()):
+        axes.plot(*curve, **_style(index))
+    _legend(figure, list(axes.lines), list(curves))
+    axes.axvline(answers.is_accepted.mean(), color="black", linestyle="--", linewidth=1)
+    return figure
 
 
 def histograms(sets: Sequence[ScoredSet], threshold: float) -> Figure:

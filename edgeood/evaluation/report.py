@@ -31,6 +31,7 @@ class Report:
     layers: Sequence[str]
     spec: InputSpec
     class_names: Sequence[str]
+    lead: tuple[Table, Sequence[str]] | None = None  # a table and notes before the others
 
     def write(self, path: Path) -> None:
         from edgeood.evaluation.figures import svg_charts  # matplotlib takes a while to import

@@ -17,6 +17,15 @@ REJECTED = "given as examples to reject"
 
 
 @dataclass(frozen=True)
+class Answers:
+    doubt: Array
+    is_ood: Array
+    is_accepted: Array
+    confidence: Array
+    is_right: Array | None = None  # if the images have labels
+
+
+@dataclass(frozen=True)
 class ScoredSet:
     name: str
     data: Dataset
@@ -27,6 +36,7 @@ class ScoredSet:
     digests: Array
     tried: int  # images, readable or not
     trajectories: Array | None = None  # of some or all of them
+    answers: Answers | None = None  # if the graph gives `doubt`
 
 
 def open_sets(

@@ -4,17 +4,47 @@ from collections.abc import Mapping
 from typing import Any
 
 from edgeood.errors import some_of
-from edgeood.results import CompareResult, EvaluateResult
+from edgeood.results import Acceptance, CompareResult, EvaluateResult
 
 Table = list[list[str]]  # the first row is the heading
 
 _CLASSES_SHOWN = 20  # --json has them all
+_CONFUSIONS_SHOWN = 5
+_GATE = {
+    "right_refused": "Right answers refused",
+    "wrong_among_accepted": "Wrong among the accepted",
+    "mistakes_accepted": "Accepted of the model's mistakes",
+}
 _FIGURES = {"auroc": "AUROC", "tnr_at_95_tpr": "TNR at 95% TPR", "fpr95": "FPR95", "aupr": "AUPR"}
 
 
 def percent(figures: Mapping[str, Any], name: str) -> str:
     interval = figures.get("intervals", {}).get(name)
     return f"{100 * figures[name]:.1f}" + (f" ({100 * interval[0]:.1f}-{100 * interval[1]:.1f})" if interval else "")
+
+
+def acceptance_table(result: EvaluateResult) -> Table:
+    assert result.acceptance is not None
+    gates = result.acceptance.edgeood, result.acceptance.softmax
+    rows = {name: [each[key] for each in gates] for key, name in _GATE.items()}
+    rows |= {
+        f"Accepted of {each.name}": [gate.ood_accepted[index] for gate in gates]
+        for index, each in enumerate(result.ood)
+    }
+    shown = [
+        [name, *("-" if each is None else f"{100 * each:.1f}" for each in shares)] for name, shares in rows.items()
+    ]
+    return [["In %", "is_accepted", "A softmax threshold"], *shown]
+
+
+def acceptance_notes(acceptance: Acceptance) -> list[str]:
+    pairs = [
+        f"{'' if each.is_taught else 'untaught '}{each.shown} taken for {each.taken_for} ({each.images})"
+        for each in acceptance.confusions
+    ]
+    return [
+        f"Commonest accepted mistakes: {'; '.join(pairs[:_CONFUSIONS_SHOWN])}." if pairs else "No mistake is accepted."
+    ]
 
 
 def evaluation_table(result: EvaluateResult) -> Table:

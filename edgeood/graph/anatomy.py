@@ -29,6 +29,7 @@ class Anatomy:
     candidates: tuple[Tap, ...] = ()
     user_chose_taps: bool = False
     pixels: PixelLayout | None = None  # None if the input is no picture, or that is not known
+    opinion: Tap | None = None  # a second network's features
 
     @property
     def body(self) -> list[Tap]:

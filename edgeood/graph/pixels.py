@@ -66,7 +66,7 @@ class PixelLayout:
 
     def statistics(self, op: Builder) -> Value:
         """Logarithms of each channel's mean, then of the mean deviations of brightness, colour and edges."""
-        image, depth, size = self._planes(op), len(self.scale), self.size
+        image, depth, size = self.planes(op), len(self.scale), self.size
         if self.padding is not None:  # this part has no bars, for frames of up to twice as wide as high, or the reverse
             size = max(PATCH, size[0] // 2), max(PATCH, size[1] // 2)
             starts = np.array(size) // 2 * self.padding.is_centred
@@ -116,13 +116,13 @@ class PixelLayout:
         weights = np.multiply.outer(1 / np.array(self.scale), np.full(kernel, 1 / (len(self.scale) * prod(kernel))))
         offset = _VIEW_FLOOR - weights.sum(axis=(1, 2)) @ self.shift
         grey = op.Conv(
-            self._planes(op), weights[None], [offset], kernel_shape=kernel, strides=cell_size, dilations=apart
+            self.planes(op), weights[None], [offset], kernel_shape=kernel, strides=cell_size, dilations=apart
         )
         grey = op.Slice(grey, [0, 0], counts, [2, 3])
         differences = np.array([[[[-1.0, 1], [0, 0]]], [[[-1, 0], [1, 0]]]])
         return op.Flatten(op.Conv(op.Log(op.Max(grey, _VIEW_FLOOR)), differences, kernel_shape=[2, 2]))
 
-    def _planes(self, op: Builder) -> Value:
+    def planes(self, op: Builder) -> Value:
         """The network's input as float32 [N, channels, height, width]."""
         image = network_input(op)
         image = image if image.dtype == ir.DataType.FLOAT else op.float32(image)

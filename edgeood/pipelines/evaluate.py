@@ -13,9 +13,10 @@ from edgeood.calibration.artifact import Calibration
 from edgeood.calibration.labels import labels_if_any
 from edgeood.data.datasets import BATCH_SIZE, Dataset, Images
 from edgeood.evaluation import tables
+from edgeood.evaluation.acceptance import acceptance, is_right
 from edgeood.evaluation.metrics import CONVENTIONS, separation, separation_intervals, share_interval
 from edgeood.evaluation.report import Report, report_path
-from edgeood.evaluation.sets import REJECTED, ScoredSet, count_seen, open_sets, require_images
+from edgeood.evaluation.sets import REJECTED, Answers, ScoredSet, count_seen, open_sets, require_images
 from edgeood.options import StrPath
 from edgeood.progress import bar, log
 from edgeood.results import ClassRate, EvaluateResult, InsideSummary, OodSummary
@@ -46,6 +47,9 @@ def evaluate(
             "Without its %s, there is no telling whether these were calibration images.", names.CALIBRATION_FILE
         )
     sets = [_score(detector, name, data) for name, data in opened]
+    if (answers := sets[0].answers) is not None:
+        labels = labels_if_any(sets[0].data, sets[0].groups, description.classes)
+        sets[0] = replace(sets[0], answers=replace(answers, is_right=is_right(sets[0], labels, description.classes)))
     result = EvaluateResult(
         model=description.model,
         method=description.method,
@@ -54,6 +58,7 @@ def evaluate(
         conventions=CONVENTIONS,
         inside=_summarise_inside(sets[0], bundle),
         ood=[_summarise_ood(each, sets[0], bundle) for each in sets[1:]],
+        acceptance=acceptance(sets, description.classes),
     )
     if page is not None:
         _report(result, sets, bundle).write(page)
@@ -61,18 +66,29 @@ def evaluate(
 
 
 def _score(detector: Detector, name: str, data: Dataset) -> ScoredSet:
-    parts = []
+    parts, has_doubt = [], detector.description.refusal is not None
     with bar("Scoring", data.count) as progress:
         for batch, result in detector.batches(data, digests=True):
             for error in batch.errors.values():
                 log.warning("Skipping %s", error)
             is_readable = ~np.isin(np.arange(len(result)), list(batch.errors))
-            parts.append((is_readable, result.ood_score, result.class_index, batch.groups, batch.digests))
+            answers = (result.doubt, result.is_ood, result.is_accepted, result.confidence) * has_doubt
+            parts.append((is_readable, result.ood_score, result.class_index, batch.groups, batch.digests, *answers))
             progress.update(len(result))
     require_images(name, sum(part[0].sum() for part in parts))
     is_readable, *columns = map(np.concatenate, zip(*parts, strict=True))
-    scores, predicted, groups, digests = (column[is_readable] for column in columns)
-    return ScoredSet(name, data, np.flatnonzero(is_readable), scores, predicted, groups, digests, len(is_readable))
+    scores, predicted, groups, digests, *given = (column[is_readable] for column in columns)
+    return ScoredSet(
+        name,
+        data,
+        np.flatnonzero(is_readable),
+        scores,
+        predicted,
+        groups,
+        digests,
+        len(is_readable),
+        answers=Answers(*given) if given else None,
+    )
 
 
 def _counts(scored: ScoredSet, calibration: Calibration | None) -> dict[str, Any]:
@@ -136,6 +152,9 @@ def _report(result: EvaluateResult, sets: list[ScoredSet], bundle: Bundle) -> Re
         layers=description.trajectory_layers,
         spec=description.input,
         class_names=description.classes.names,
+        lead=(tables.acceptance_table(result), tables.acceptance_notes(result.acceptance))
+        if result.acceptance
+        else None,
     )
 
 

@@ -18,7 +18,6 @@ from edgeood.errors import EdgeoodError
 from edgeood.evaluation.explanation import Card, Scale, overlay
 from edgeood.evaluation.pages import page_path, thumbnail, write_page
 from edgeood.graph import io
-from edgeood.graph.builder import Builder
 from edgeood.options import StrPath
 from edgeood.progress import bar
 from edgeood.results import ExplainResult
@@ -26,6 +25,7 @@ from edgeood.runtime.backends import Cpu
 from edgeood.runtime.detector import Detector
 from edgeood.runtime.result import Result
 from edgeood.scores.base import Score
+from edgeood.scores.features import ScoreBuilder
 from edgeood.scores.guards import AT_THE_LIMIT
 from edgeood.scores.heatmap import Heatmap
 from edgeood.scores.parts import Check
@@ -34,7 +34,7 @@ from edgeood.scores.whole import parts_of
 MOST_SHOWN = 200
 _PICTURE_SIDE = 320
 _USUAL_SHARES = (0.05, 0.5, 0.95)
-_PARTS = "score_parts"
+_PARTS, _EVIDENCE = "score_parts", "class_evidence"
 
 
 @dataclass(frozen=True)
@@ -49,10 +49,12 @@ def explain(path: StrPath, images: Any, out: StrPath) -> ExplainResult:
     description, calibration = bundle.description, bundle.require_calibration()
     data, score = open_data(images, description.input.shape), bundle.score(calibration)
     # The deployed graph gives the verdicts, with further outputs.
-    op = Builder(_without_name(bundle.without_frames().graph.clone(), names.HEATMAP))
+    op = ScoreBuilder(_without_name(bundle.without_frames().graph.clone(), names.HEATMAP))
     scales = _scales(score, calibration, with_parts=names.PARTS in op.tensors)
     if len(scales) > 1:
         op.output(_PARTS, op.Identity(op.tensors[names.PARTS]), len(scales) - 1)
+    if (doubt := calibration.fitted.doubt) is not None:
+        op.output(_EVIDENCE, doubt.emit_evidence(op, score.anatomy), score.anatomy.classes)
     if calibration.heatmap:
         heatmap = Heatmap(score.anatomy)
         op.output(names.HEATMAP, heatmap.emit(op, calibration.heatmap), heatmap.shape)
@@ -60,10 +62,10 @@ def explain(path: StrPath, images: Any, out: StrPath) -> ExplainResult:
         detector = Detector(Cpu().open_whole(graph), description)
 
     verdicts: list[bool] = []
-    shown = heapq.nlargest(MOST_SHOWN, _score(detector, data, verdicts), key=lambda each: each.result.ood_score)
+    shown = heapq.nlargest(MOST_SHOWN, _score(detector, data, verdicts), key=_suspicion)
     if not shown:
         raise EdgeoodError("There is no image to explain. Give at least one.")
-    notes = [f"{sum(verdicts):,} of {len(verdicts):,} images are flagged. The highest scores come first."]
+    notes = [f"{sum(verdicts):,} of {len(verdicts):,} images are flagged. Those come first, then any that are refused."]
     if len(shown) < len(verdicts):
         notes.append(f"Only the first {len(shown)} are shown.")
     if calibration.heatmap:
@@ -74,6 +76,10 @@ def explain(path: StrPath, images: Any, out: StrPath) -> ExplainResult:
     title = f"Verdicts of {description.model} with {description.method}"
     write_page(page, "explanation.html", title=title, notes=notes, scales=scales, cards=cards)
     return ExplainResult(len(verdicts), sum(verdicts), len(shown), str(page))
+
+
+def _suspicion(scored: _Scored) -> tuple[bool, float]:
+    return not scored.result.is_accepted, scored.result.ood_score
 
 
 def _without_name(graph: ir.Model, name: str) -> ir.Model:
@@ -110,12 +116,15 @@ def _scales(score: Score, calibration: Calibration, *, with_parts: bool) -> list
 
 def _card(scored: _Scored, bundle: Bundle, scales: Sequence[Scale]) -> Card:
     result, steps = scored.result, bundle.description.input.preprocessing
-    is_valid = result.is_valid
+    is_valid, evidence = result.is_valid, result.outputs.get(_EVIDENCE)
     return Card(
         name=scored.name,
         reason=result.reason,
         label=result.label,
         confidence=result.confidence,
+        is_accepted=result.is_accepted,
+        doubt=result.doubt if is_valid else None,
+        favoured=None if evidence is None or not is_valid else bundle.description.classes.names[evidence.argmax()],
         error=result.errors.get(0),
         picture=thumbnail(scored.values, steps, _PICTURE_SIDE) if steps and not result.errors else None,
         overlay=overlay(result.heatmap) if is_valid and result.heatmap is not None else None,

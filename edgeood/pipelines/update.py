@@ -41,6 +41,7 @@ class Changes:
     reject: Sampled | None
     false_alarm_rate: float | None
     threshold: float | None
+    goals: dict[str, float]  # a refusal rate or a bound on the error
     outputs: tuple[str, ...]
     keep_strangers: bool
     replace: bool
@@ -52,12 +53,19 @@ class Changes:
             raise EdgeoodError("Give either --false-alarm-rate or --threshold, since each settles the other.")
         if self.threshold is not None and not abs(self.threshold) < names.WORST_SCORE / 2:
             raise EdgeoodError(f"A threshold must be a finite number, not {self.threshold}.")
-        given = (self.data, self.reject, self.false_alarm_rate, self.threshold, self.outputs or None)
+        given = (
+            self.data,
+            self.reject,
+            self.false_alarm_rate,
+            self.threshold,
+            self.goals or None,
+            self.outputs or None,
+        )
         if self.undo and any(each is not None for each in given):
             raise EdgeoodError("--undo restores the version before as it was. Give other changes in a further update.")
         if not self.undo and all(each is None for each in given):
             raise EdgeoodError(
-                "Nothing to update. Give --data, --reject, --false-alarm-rate, --threshold, --outputs or --undo."
+                "Nothing to update. Give --data, --reject, a new rate or threshold, --outputs or --undo."
             )
         if self.data is None and (self.replace or self.force):
             raise EdgeoodError("--replace and --force say how to take --data. Give that, or leave them out.")
@@ -79,6 +87,7 @@ def update(path: StrPath, out: StrPath | None, changes: Changes, choice: Runtime
     require_outputs(score, before.recipe.method, outputs)
 
     before = migrated(before, score)
+    before = replace(before, recipe=before.recipe.with_options(changes.goals))
     normal, rejected = _add_images(
         before, score, Extractor.for_score(score, network, old.description.input, choice), changes
     )

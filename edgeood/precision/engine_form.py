@@ -5,13 +5,13 @@ import onnx_ir as ir
 from onnx_ir.passes.common import ShapeInferencePass
 
 from edgeood.graph.builder import Builder, constant_of, prune, with_numeric_outputs
-from edgeood.names import IS_OOD, PREFIX
+from edgeood.names import PREFIX, VERDICTS
 from edgeood.precision.saturation import UNSIGNED_OFFSET, operand
 
 
 def engine_form(model: ir.Model) -> ir.Model:
     op = Builder(with_numeric_outputs(model))
-    _make_verdict_an_integer(op)
+    _make_verdicts_integers(op)
     _respell_stored_integers(op)
     op.model.graph.sort()
     return prune(op.model)
@@ -43,13 +43,13 @@ def _is_symmetric_int8(node: ir.Node) -> bool:
     return stored is not None and stored.dtype == np.int8
 
 
-def _make_verdict_an_integer(op: Builder) -> None:
-    """Older DeepStream releases refuse a boolean layer, so an engine's `is_ood` is int32."""
+def _make_verdicts_integers(op: Builder) -> None:
+    """Older DeepStream releases refuse a boolean layer, so an engine's verdicts are int32."""
     outputs = op.model.graph.outputs
-    for position, verdict in [(position, value) for position, value in enumerate(outputs) if value.name == IS_OOD]:
-        verdict.name = f"{PREFIX}{IS_OOD}"
+    for position, verdict in [(position, value) for position, value in enumerate(outputs) if value.name in VERDICTS]:
+        name, verdict.name = verdict.name, f"{PREFIX}{verdict.name}"
         integer = op.Cast(verdict, to=ir.DataType.INT32)
-        integer.name, integer.dtype, integer.shape = IS_OOD, ir.DataType.INT32, verdict.shape
+        integer.name, integer.dtype, integer.shape = name, ir.DataType.INT32, verdict.shape
         outputs[position] = integer
 
 

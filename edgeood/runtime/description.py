@@ -30,6 +30,23 @@ class ConditionRate:
 
 
 @dataclass(frozen=True)
+class Refusal:
+    refusal_rate: float | None  # asked for, unless `max_error` was
+    max_error: float | None
+    doubt_threshold: float
+    expected_refusal_rate: float
+    labelled_examples: int
+
+
+@dataclass(frozen=True)
+class SecondOpinionCost:
+    model: str
+    size: tuple[int, int]
+    milliseconds: float  # an image, on the CPU that exported it
+    ratio: float  # of both networks' time to the first's
+
+
+@dataclass(frozen=True)
 class Update:
     time: str  # ISO 8601
     normal_images: int
@@ -69,6 +86,13 @@ class Description:
     rejected_examples: int = 0
     rejects_caught: float | None = None  # the share of those examples that a fit without them flags
     updates: tuple[Update, ...] = ()
+    refusal: Refusal | None = None  # if the graph gives `doubt`
+    second_opinion: SecondOpinionCost | None = None
+
+    @property
+    def gives_labels(self) -> bool:
+        """One for each image."""
+        return self.kind == CLASSIFIER
 
     @property
     def has_classes(self) -> bool:
@@ -97,6 +121,7 @@ class Description:
         count = len(self.classes.names)
         shown: dict[str, Any] = asdict(self) | {"classes": count, "classes_covered": count - len(missing)}
         shown |= {"classes_without_images": missing, "further_sites": shown["conditions"][1:]}
+        shown |= shown["refusal"] or dict.fromkeys(each.name for each in fields(Refusal))
         return DetectorSummary(**{each.name: shown[each.name] for each in fields(DetectorSummary)})
 
 

@@ -27,6 +27,7 @@ from edgeood.runtime.result import UNREADABLE_REASON, Result
 _UNREADABLE = {
     names.OOD_SCORE: names.WORST_SCORE,
     names.IS_OOD: True,
+    names.DOUBT: names.WORST_SCORE,
     names.P_VALUE: 0.0,
     names.REASON: UNREADABLE_REASON,
     names.OWN_REASON: UNREADABLE_REASON,
@@ -143,6 +144,8 @@ class Detector:
         outputs = (self._runtime if spec is self._description.input or not self._front else self._front).run(inputs)
         if self._own_threshold is not None:
             outputs[names.IS_OOD] = outputs[names.OOD_SCORE] > self._own_threshold
+            if (refusal := self._description.refusal) is not None:
+                outputs[names.IS_ACCEPTED] = ~outputs[names.IS_OOD] & (outputs[names.DOUBT] <= refusal.doubt_threshold)
         if not self._description.has_classes:
             outputs[names.GLIMPSE] = glimpse(inputs, spec, self._description.input_range)
         return outputs

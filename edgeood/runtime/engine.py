@@ -12,7 +12,7 @@ import numpy as np
 
 from edgeood.arrays import Array
 from edgeood.errors import EdgeoodError
-from edgeood.names import IS_OOD
+from edgeood.names import VERDICTS
 from edgeood.runtime import cuda
 from edgeood.runtime import tensorrt_library as library
 from edgeood.runtime.cuda import call
@@ -73,7 +73,7 @@ class EngineRuntime:
 
     def run(self, inputs: Array) -> dict[str, Array]:
         results = {
-            name: np.empty((len(inputs), *tensor.shape), bool if name == IS_OOD else tensor.dtype)
+            name: np.empty((len(inputs), *tensor.shape), bool if name in VERDICTS else tensor.dtype)
             for name, tensor in self._outputs.tensors.items()
         }
         with self._lock, cuda.current(self._gpu):

@@ -23,6 +23,8 @@ class _Columns:
     reason: str | None
     frame: int | None
     time: float | None
+    doubt: float | None
+    is_accepted: bool
 
 
 _COLUMNS = tuple(_Columns.__dataclass_fields__)
@@ -78,6 +80,17 @@ class Result:
     @property
     def is_ood(self) -> Any:
         return self._shaped(self._arrays[names.IS_OOD][:, 0])
+
+    @property
+    def doubt(self) -> Any:
+        """Higher where the label is more likely wrong."""
+        return self._shaped(self._arrays[names.DOUBT][:, 0] if self._has_doubt else [None] * len(self))
+
+    @property
+    def is_accepted(self) -> Any:
+        """Whether the answer can be acted on. Where the graph has no `doubt`, that is whatever it does not flag."""
+        accepted = self._arrays[names.IS_ACCEPTED] if self._has_doubt else ~self._arrays[names.IS_OOD].astype(bool)
+        return self._shaped(accepted[:, 0])
 
     @property
     def reason(self) -> Any:
@@ -192,8 +205,14 @@ class Result:
     def __repr__(self) -> str:
         if self._single:
             label = f"label={self.label!r}, " if self._kind in names.WITH_CLASSES else ""
-            return f"Result({label}ood_score={self.ood_score:.4g}, is_ood={self.is_ood})"
+            return (
+                f"Result({label}ood_score={self.ood_score:.4g}, is_ood={self.is_ood}, is_accepted={self.is_accepted})"
+            )
         return f"Result({len(self)} images, {int(self.is_ood.sum())} out of distribution)"
+
+    @property
+    def _has_doubt(self) -> bool:
+        return names.DOUBT in self._arrays and names.IS_ACCEPTED in self._arrays
 
     @property
     def _is_valid(self) -> Array:

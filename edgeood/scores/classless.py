@@ -9,28 +9,30 @@ from edgeood.graph.anatomy import Anatomy
 from edgeood.scores.base import Score, Statistics
 from edgeood.scores.composite import QUALITY, CompositeParameters
 from edgeood.scores.features import Feature, ScoreBuilder, content_features, picture_and_texture, view_feature
+from edgeood.scores.novelty import emit_novelty, fit_novelty
 from edgeood.scores.parts import UNFAMILIAR, Check
+from edgeood.scores.rows import Rows
 
 
 class Classless(Score):
     """Two checks on an image's appearance alone.
 
     Content is the Mahalanobis distance of the backbone's last two taps, averaged over the picture. Texture and picture
-    are `composite`'s.
+    are `composite`'s, and so is a second opinion's novelty, which is a third check.
     """
 
     Parameters = CompositeParameters
     needs_classes = False
     has_guards = True
-    memorised = ()
 
     def __init__(self, anatomy: Anatomy, chosen: Any = None) -> None:
         super().__init__(anatomy, chosen)
+        self.memorised = (0,) * bool(anatomy.opinion)
         self.view = view_feature(anatomy, self.parameters.view_cells)
 
     @property
     def measures(self) -> Sequence[str]:
-        return ()
+        return ("novelty",) * bool(self.anatomy.opinion)
 
     @property
     def appearance(self) -> Mapping[str, Sequence[Feature]]:
@@ -38,7 +40,14 @@ class Classless(Score):
 
     @property
     def checks(self) -> Sequence[Check]:
-        return Check("content", "it shows other things than usual", UNFAMILIAR, ("content", "texture", "view")), QUALITY
+        content = Check("content", "it shows other things than usual", UNFAMILIAR, ("content", "texture", "view"))
+        novelty = Check("novelty", "the second opinion finds nothing like it", UNFAMILIAR, ("novelty",))
+        return content, QUALITY, *[novelty] * bool(self.anatomy.opinion)
+
+    def fit(self, rows: Rows) -> Statistics:
+        assert self.anatomy.opinion is not None  # without one, it has no measure of its own
+        return fit_novelty(rows, self.anatomy.opinion)
 
     def emit(self, op: ScoreBuilder, statistics: Statistics) -> Value:
-        raise NotImplementedError("it has no measure that is the same in every condition")
+        assert self.anatomy.opinion is not None
+        return emit_novelty(op, statistics, self.anatomy.opinion)

@@ -11,7 +11,9 @@ from edgeood.graph.builder import Builder
 from edgeood.scores.base import Statistics
 from edgeood.scores.blend import CLASS_PART, CONTENT_PART, Blend, BlendParameters
 from edgeood.scores.features import VIEW_CELLS, Feature, ScoreBuilder, picture_and_texture, view_feature
+from edgeood.scores.novelty import emit_novelty, fit_novelty
 from edgeood.scores.parts import POOR_IMAGE, Check
+from edgeood.scores.rows import Rows
 
 QUALITY = Check("quality", "its light, colour, sharpness or grain is unusual", POOR_IMAGE, ("picture", "texture"))
 
@@ -29,20 +31,22 @@ class Composite(Blend):
     - Margin: how little the largest logit stands above their mean. Unlike the softmax, it does not saturate.
     - Texture: the Mahalanobis distance of three early taps' mean activations.
     - Picture: the Mahalanobis distance of the input's own level, colour, contrast and sharpness.
+
+    A second opinion adds novelty, which then is the whole check on the class.
     """
 
     Parameters = CompositeParameters
     has_guards = True
-    memorised = (-1, -1, 0)
 
     def __init__(self, anatomy: Anatomy, chosen: CompositeParameters | None = None) -> None:
         super().__init__(anatomy, chosen)
         self._first_used = 0 if anatomy.user_chose_taps else max(0, len(self._body) - self.parameters.shortfall_taps)
+        self.memorised = (-1, -1, 0, *[0] * bool(anatomy.opinion))
         self.view = view_feature(anatomy, self.parameters.view_cells)
 
     @property
     def measures(self) -> Sequence[str]:
-        return "agreement", "margin", "shortfall"
+        return "agreement", "margin", "shortfall", *["novelty"] * bool(self.anatomy.opinion)
 
     @property
     def appearance(self) -> Mapping[str, Sequence[Feature]]:
@@ -51,21 +55,25 @@ class Composite(Blend):
     @property
     def checks(self) -> Sequence[Check]:
         return (
-            Check(**vars(CLASS_PART), measures=("agreement", "margin")),
+            Check(**vars(CLASS_PART), measures=("novelty",) if self.anatomy.opinion else ("agreement", "margin")),
             Check(**vars(CONTENT_PART), measures=(*self.measures, "texture", "picture", "view")),
             QUALITY,
         )
+
+    def fit(self, rows: Rows) -> Statistics:
+        return super().fit(rows) | (fit_novelty(rows, self.anatomy.opinion) if self.anatomy.opinion else {})
 
     def emit(self, op: ScoreBuilder, statistics: Statistics) -> Value:
         logits = op.take(self.logits)
         agreement, _ = self._agreement_and_confidence(op, statistics)
         margin = op.Sub(op.ReduceMax(logits, axes=[1]), op.ReduceMean(logits, axes=[1]))
+        columns = [op.Log(op.Max(agreement, self.parameters.least_agreement)), margin, self._shortfall(op, statistics)]
         return op.join(
-            [op.Log(op.Max(agreement, self.parameters.least_agreement)), margin, self._shortfall(op, statistics)]
+            [*columns, *([emit_novelty(op, statistics, self.anatomy.opinion)] if self.anatomy.opinion else [])]
         )
 
     def fit_combination(self, measures: np.ndarray) -> Statistics:
         return {}
 
     def emit_parts(self, op: Builder, measures: Value, statistics: Statistics) -> Value:
-        return op.Mul(measures, np.array([-1.0, -1.0, 1.0]))
+        return op.Mul(measures, np.where(np.array(self.memorised) < 0, -1.0, 1.0))

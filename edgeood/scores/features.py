@@ -12,8 +12,9 @@ from edgeood.graph.head import BINARY
 from edgeood.graph.pixels import PixelLayout
 from edgeood.graph.pooling import average, join_pooled, pool
 from edgeood.graph.taps import Tap
-from edgeood.names import LOGITS
+from edgeood.names import LOGITS, SECOND_OPINION
 
+_SECOND_OPINIONS_SAY = 8.0  # twice that of the network's own four taps together
 VIEW_CELLS = 24  # a side, at most
 LEAST_PICTURE_SPREAD = 0.1  # of a logarithm, so that a little drift or noise in a steady camera is no outlier
 
@@ -26,6 +27,7 @@ class Feature:
     width: int
     emit: Callable[[Builder], Value] = field(compare=False)
     shows_layout: bool = False  # of the picture, which other features average away
+    say: float = field(default=1.0, compare=False)  # in an embedding of several
 
 
 class ScoreBuilder(Builder):
@@ -54,7 +56,8 @@ def pooled(tap: Tap) -> Feature:
     if tap.tensor == LOGITS:
         single = tap.channels == 1
         return Feature(LOGITS, max(tap.channels, 2), lambda op: _class_logits(op, single=single))
-    return Feature(f"pooled {tap.tensor}", tap.channels, lambda op: pool(op, tap))
+    say = _SECOND_OPINIONS_SAY if tap.tensor == SECOND_OPINION else 1.0
+    return Feature(f"pooled {tap.tensor}", tap.channels, lambda op: pool(op, tap), say=say)
 
 
 def averaged(tap: Tap) -> Feature:
@@ -94,7 +97,15 @@ def view_feature(anatomy: Anatomy, cells: int) -> Feature | None:
 
 def reject_features(anatomy: Anatomy) -> list[Feature]:
     """Fine-tuning drops from the embedding much of what tells a new class, so earlier taps join it."""
-    return list(dict.fromkeys([pooled(anatomy.embedding), *map(pooled, anatomy.body[-2:]), *texture_features(anatomy)]))
+    taps = filter(None, [anatomy.embedding, *anatomy.body[-2:], anatomy.opinion])
+    return list(dict.fromkeys([*map(pooled, taps), *texture_features(anatomy)]))
+
+
+def doubt_features(anatomy: Anatomy) -> list[Feature]:
+    """The means of the last four taps, and a transformer's class token."""
+    tokens = [anatomy.embedding] if anatomy.body[-1].token is not None else []
+    others = map(pooled, filter(None, [*tokens, anatomy.opinion]))
+    return list(dict.fromkeys([*map(averaged, anatomy.body[-4:]), *others]))
 
 
 def pooled_features(anatomy: Anatomy) -> list[Feature]:
@@ -104,9 +115,13 @@ def pooled_features(anatomy: Anatomy) -> list[Feature]:
 def shared_features(anatomy: Anatomy) -> list[Feature]:
     """They are always stored, so that a second method costs no second pass unless it has features of its own."""
     picture = [] if anatomy.pixels is None else [picture_statistics(anatomy.pixels)]
-    classless = content_features(anatomy) if anatomy.logits is None else []
+    late = content_features(anatomy) if anatomy.logits is None else doubt_features(anatomy)
     view = filter(None, [view_feature(anatomy, VIEW_CELLS)])
-    return list(dict.fromkeys([*pooled_features(anatomy), *texture_features(anatomy), *picture, *classless, *view]))
+    return list(
+        dict.fromkeys(
+            [*pooled_features(anatomy), *texture_features(anatomy), *picture, *late, *view, *reject_features(anatomy)]
+        )
+    )
 
 
 def _class_logits(op: Builder, *, single: bool) -> Value:

@@ -14,7 +14,8 @@ from edgeood.scores.fitting import TINY, mean_and_spread, raw
 from edgeood.scores.nodes import unit_length
 from edgeood.scores.rows import Rows
 
-DIMENSIONS = 128
+_DIMENSIONS = 128  # and twice as many with a second opinion, which has more to tell and time to spare
+_MOST_IMAGES = 1024
 _AT_THE_NEAREST = 0.8  # minus the logarithm of the kernel, between an image and its nearest neighbour
 
 
@@ -27,11 +28,15 @@ class Embedding:
 
     @classmethod
     def fit(cls, rows: Rows, features: Sequence[Feature]) -> "Embedding":
-        """Each feature gets the same say. The principal directions are kept, and half whitened."""
+        """Each feature gets its say. The principal directions are kept, and half whitened."""
+        rows, says = rows.sample(_MOST_IMAGES), [each.say for each in features]
         centres, spreads = zip(*(mean_and_spread(rows, raw(each)) for each in features), strict=True)
-        centre, scale = np.hstack(centres), np.hstack([1 / (each * np.sqrt(len(each))) for each in spreads])
+        centre, scale = (
+            np.hstack(centres),
+            np.hstack([np.sqrt(say / len(each)) / each for each, say in zip(spreads, says, strict=True)]),
+        )
         values = ((rows.read_joined(features) - centre) * scale).astype(np.float32)
-        kept = min(DIMENSIONS, *values.shape)
+        kept = min(_DIMENSIONS * (1 + (max(says) > 1)), *values.shape)
         variances, vectors = linalg.eigh(values @ values.T, subset_by_index=[len(values) - kept, len(values) - 1])
         variances = np.maximum(variances, 1e-4 * variances[-1] + TINY)  # below that lies rounding
         return cls(centre, (scale[:, None] * (values.T @ vectors) * variances**-0.75).astype(np.float32))
@@ -49,8 +54,11 @@ class KernelSum:
     weights: Array  # [landmarks, outputs]
 
     def emit(self, op: Builder, vectors: Value) -> Value:
-        exponents = op.Gemm(vectors, self.sharpness * self.landmarks.T, np.full(len(self.landmarks), -self.sharpness))
-        return op.MatMul(op.Exp(exponents), self.weights)
+        return op.MatMul(emit_kernel(op, vectors, self.landmarks, self.sharpness), self.weights)
+
+
+def emit_kernel(op: Builder, vectors: Value, landmarks: Array, sharpness: float) -> Value:
+    return op.Exp(op.Gemm(vectors, sharpness * landmarks.T, np.full(len(landmarks), -sharpness)))
 
 
 def kernel(vectors: Array, landmarks: Array, sharpness: float) -> Array:

@@ -12,6 +12,7 @@ from onnx_ir import Value
 from edgeood.scores import guards
 from edgeood.scores.base import Score, Statistics
 from edgeood.scores.conditions import Appearance, Condition, Measures, emit_nearest, emit_parts
+from edgeood.scores.doubt import Doubt
 from edgeood.scores.features import ScoreBuilder, picture_statistics, reject_features
 from edgeood.scores.kernel import Embedding, KernelSum
 from edgeood.scores.parts import LIKE_REJECTED, Check, Part
@@ -36,6 +37,7 @@ class Fitted:
     statistics: Statistics  # the method's own
     conditions: tuple[Condition, ...] = ()  # none where the method gives its own score
     rejects: Rejects | None = None
+    doubt: Doubt | None = None  # a classifier's second verdict, which is no part of the score
 
 
 @dataclass(frozen=True)

@@ -20,12 +20,14 @@ from edgeood.graph.tails import Sought
 from edgeood.names import KINDS, LOGITS
 from edgeood.options import ModelOptions
 from edgeood.precision.saturation import without_saturation
+from edgeood.progress import log
 from edgeood.sources.inputs import resolve_input
 from edgeood.sources.onnx_files import open_onnx
 from edgeood.sources.opened import Opened
 from edgeood.sources.ultralytics import refuse_checkpoint
 
 _TORCH_SPEC = re.compile(r"(timm|torchvision|hf):.+|[A-Za-z_][\w.]*:[A-Za-z_]\w*")
+_OPINIONS_SIDE = 224  # at most, where it has a choice
 _SPECS = "timm:NAME, torchvision:NAME, hf:NAME, a .onnx or .pt2 file, or package.module:function"
 
 
@@ -51,6 +53,7 @@ def load_source(
     given = None if options.classes is None else read_classes(options.classes)
     is_spec = isinstance(model, str | PathLike)
     opened = _open(str(model) if is_spec else model, options, cache=cache)
+    options = _as_second_opinion(opened) if options.is_second_opinion else options
     spec = resolve_input(opened.declared, opened.preprocessing, options, ready_shape, takes_pixels=opened.takes_pixels)
     graph = opened.convert(spec.shape)
     modules = _modules(graph)
@@ -70,6 +73,17 @@ def load_source(
     return Source(
         _public_name(str(model)) if is_spec else type(model).__name__, network, spec, classes, opened.fingerprint
     )
+
+
+def _as_second_opinion(opened: Opened) -> ModelOptions:
+    is_fixed, own = opened.declared is not None and None not in opened.declared, opened.preprocessing
+    size = None if is_fixed or (own and max(own.size) <= _OPINIONS_SIDE) else (_OPINIONS_SIDE,) * 2
+    if own or opened.takes_pixels:
+        return ModelOptions(size=size)
+    log.info("The second opinion does not say how to normalise its input, so it gets ImageNet's mean and std.")
+    is_grey = opened.declared is not None and 1 in opened.declared[::2]
+    mean, std = (each[1:2] if is_grey else each for each in ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)))
+    return ModelOptions(size=size, mean=mean, std=std)
 
 
 def _open(model: Any, options: ModelOptions, *, cache: bool) -> Opened:

@@ -13,6 +13,7 @@ import pyds
 from gi.repository import Gst
 
 TYPES = {"logits": ctypes.c_float, "ood_score": ctypes.c_float, "is_ood": ctypes.c_int32}
+TYPES.update(doubt=ctypes.c_float, is_accepted=ctypes.c_int32)  # a classifier's
 WORST_SCORE = ctypes.c_float(1e38).value  # what the graph gives when the network's values are not finite
 
 
@@ -21,6 +22,8 @@ class Verdict:
     class_index: int  # -1 if there is no class
     ood_score: float
     is_ood: bool
+    is_accepted: bool  # whether to act on the class
+    doubt: float | None
 
 
 def print_verdicts(_pad: Any, info: Any, labels: Sequence[str] = ()) -> Any:
@@ -28,7 +31,7 @@ def print_verdicts(_pad: Any, info: Any, labels: Sequence[str] = ()) -> Any:
         subject = "whole" if detected is None else f"object {detected.object_id}"
         print(
             f"source {frame.source_id}, frame {frame.frame_num}, {subject}:",
-            "unfamiliar" if verdict.is_ood else "familiar",
+            "unfamiliar" if verdict.is_ood else "familiar" if verdict.is_accepted else "refused",
             f"{verdict.ood_score:.4g}",
             class_name(verdict.class_index, labels),
         )
@@ -64,8 +67,9 @@ def attached_verdicts(user_meta_list: Any) -> Iterator[Verdict]:
             continue
         outputs = read_outputs(pyds.NvDsInferTensorMeta.cast(meta.user_meta_data))
         if outputs is not None:
-            score = outputs["ood_score"][0]
-            yield Verdict(class_index(outputs.get("logits", []), score), score, bool(outputs["is_ood"][0]))
+            score, is_ood = outputs["ood_score"][0], bool(outputs["is_ood"][0])
+            is_accepted, doubt = outputs.get("is_accepted", [not is_ood])[0], outputs.get("doubt", [None])[0]
+            yield Verdict(class_index(outputs.get("logits", []), score), score, is_ood, bool(is_accepted), doubt)
 
 
 def read_outputs(tensors: Any) -> dict[str, list[float]] | None:

@@ -1,0 +1,72 @@
+"""Turning a calibration's images into the lessons of `doubt`."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from edgeood.arrays import Array, spread
+from edgeood.calibration.examples import Examples, Lessons, Warps, any_rarity, examples_of, room_for
+from edgeood.calibration.judging import fit_whole
+from edgeood.calibration.labels import choose_labels
+from edgeood.calibration.samples import Sample, Samples
+from edgeood.calibration.selection import Fit, Selection
+from edgeood.calibration.sorting import Sorted
+from edgeood.calibration.threshold import assign_folds, one_a_scene
+from edgeood.scores.base import Score
+from edgeood.scores.features import doubt_features, reject_features
+from edgeood.scores.kernel import Embedding
+from edgeood.scores.rows import Rows
+
+
+def first_lessons(score: Score, selection: Selection, fit: Fit) -> Lessons:
+    """From the training images and the unseen ones together."""
+    images, features = selection.images, doubt_features(score.anatomy)
+    wanted = "pred" if selection.recipe.labels == "pred" else "auto"
+    labels, kind = choose_labels(selection.data, selection.records, selection.classes, wanted)
+    rows, folds = images.rows, assign_folds(labels, images.scenes)
+    keys, embedding = tuple(each.key for each in features), Embedding.fit(rows, features)
+
+    def examples_at(places: Array, of: Rows | None = None) -> Examples:
+        true = labels[places] if kind.startswith("true") else None
+        return examples_of(score, keys, embedding, of or rows[places], true, folds[places])
+
+    scores = np.concatenate(fit_whole(score, fit.statistics, fit.samples)[1])
+    rarity, judged = np.full(len(rows), np.nan), np.concatenate(fit.places)
+    rarity[judged] = (len(scores) - np.searchsorted(np.sort(scores), scores)) / (len(scores) + 1)
+    others, room = np.setdiff1d(np.arange(len(rows)), judged), room_for(score.anatomy.classes)
+    others = others[spread(len(others), max(room // 2, room - len(judged)))]
+    kept = np.union1d(others, np.sort(judged)[spread(len(judged), room - len(others))])
+    examples = replace(
+        examples_at(kept),
+        is_unseen=np.zeros(len(kept), bool) if selection.is_unseen is None else selection.is_unseen[kept],
+        may_be_trained_on=np.full(len(kept), selection.warped is not None),
+        conditions=np.argmax(fit.members, axis=0)[kept],
+        rarity=rarity[kept],
+    )
+    if (warped := selection.warped) is None:
+        return Lessons(keys, embedding, examples)
+    originals = examples_at(warped.places)
+    copies = replace(examples_at(warped.places, warped.rows), labels=originals.labels)
+    return Lessons(keys, embedding, examples, Warps(originals, copies, warped.weight))
+
+
+def with_images(lessons: Lessons, score: Score, images: Sorted, labels: Array | None, conditions: Array) -> Lessons:
+    """An update's images, which the network is taken not to have seen."""
+    rows, judged = images.rows, one_a_scene(images.scenes)
+    folds = assign_folds(rows.labels if labels is None else labels, images.scenes)
+    rarity = np.full(len(rows), np.nan)
+    rarity[judged] = any_rarity(len(judged))
+    added = examples_of(score, lessons.features, lessons.embedding, rows, labels, folds)
+    added = replace(added, is_unseen=np.ones(len(rows), bool), conditions=conditions, rarity=rarity)
+    return lessons.with_examples(added, score.anatomy.classes)
+
+
+def lessons_from_samples(score: Score, samples: Samples) -> Lessons:
+    """For a calibration that kept no labels, and other features."""
+    normal, features = [each.sample for each in samples.conditions], reject_features(score.anatomy)
+    rows = sum(normal, Sample()).rows
+    keys, embedding = tuple(each.key for each in features), Embedding.fit(rows, features)
+    examples = examples_of(score, keys, embedding, rows, None, assign_folds(rows.labels, np.arange(len(rows))))
+    conditions = np.repeat(np.arange(len(normal)), list(map(len, normal)))
+    lessons = Lessons(keys, embedding, replace(examples, conditions=conditions, rarity=any_rarity(len(rows))))
+    return lessons.with_rejected(score, samples.rejected.rows) if samples.rejected else lessons
