@@ -1,6 +1,6 @@
 """Names that deployed programs depend on, and the choices that the command line lists without importing anything."""
 
-VERSION = "0.2.0"
+VERSION = "0.3.0"
 
 LOGITS = "logits"
 OOD_SCORE = "ood_score"

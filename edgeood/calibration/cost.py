@@ -12,10 +12,14 @@ from edgeood.calibration.self_test import evidence
 from edgeood.errors import EdgeoodError, some_of
 from edgeood.scores.base import Score
 from edgeood.scores.features import picture_statistics
+from edgeood.scores.fitting import TINY
 from edgeood.scores.stored import StoredScore, nearest_conditions
 
 _MAY_BE_NORMAL = ("dark",)  # for a camera that works at night
-_MOST_LOST = 0.4  # of those of one kind that were caught; a dimmer site has cost up to a third of the made-up ones
+# The share of one kind's catches that may be lost. Made-up pictures overstate what a dimmer site costs, and understate
+# what a jumble does, which shows in a condition that is wider than any before.
+_MOST_LOST, _MOST_LOST_TO_A_WIDER = 0.5, 0.2
+_WIDER = 0.2  # as a logarithm
 _BY_CHANCE = 1.2  # times the root of their number
 _DULLER = 0.2  # the logarithm by which a misted lens lowers both kinds of clarity, at least
 
@@ -26,6 +30,7 @@ def require_harmless(score: Score, before: Calibration, after: Calibration, adde
     assert after.samples is not None
     earlier, later = StoredScore(score, before.fitted), StoredScore(score, after.fitted)
     falls, guilty = [], []
+    most_lost = _MOST_LOST_TO_A_WIDER if _has_widened(after, len(before.samples.conditions)) else _MOST_LOST
     for kind, copies in evidence(replace(before.samples, unrelated=after.samples.unrelated)).items():
         if kind in _MAY_BE_NORMAL:
             continue
@@ -33,9 +38,7 @@ def require_harmless(score: Score, before: Calibration, after: Calibration, adde
             np.concatenate([graph.of_rows(each.rows) for each in copies]) > calibration.description.threshold
             for graph, calibration in ((earlier, before), (later, after))
         )
-        if was_caught.sum() - is_caught.sum() > max(
-            _MOST_LOST * was_caught.sum(), _BY_CHANCE * np.sqrt(len(is_caught))
-        ):
+        if was_caught.sum() - is_caught.sum() > max(most_lost * was_caught.sum(), _BY_CHANCE * np.sqrt(len(is_caught))):
             falls.append(f"{kind} frames from {was_caught.mean():.0%} to {is_caught.mean():.0%}")
             nearest = np.concatenate([nearest_conditions(score, after.fitted, each.rows) for each in copies])
             guilty += nearest[was_caught & ~is_caught].tolist()
@@ -52,6 +55,15 @@ def require_harmless(score: Score, before: Calibration, after: Calibration, adde
             f"{some_of((name for each in conditions for name in added.names[each]), 20)}\n"
             "Remove those that show a fault or something foreign. If all are normal, give --force."
         )
+
+
+def _has_widened(after: Calibration, earlier: int) -> bool:
+    """Whether a new condition's pictures vary more than those of all the earlier ones."""
+    measured = (each for each in after.fitted.conditions if "picture" in each.medians)
+    widths = [
+        each.appearance.whitenings["picture"].log_size + np.log(each.medians["picture"] + TINY) for each in measured
+    ]
+    return bool(widths[earlier:] and max(widths[earlier:]) > max(widths[:earlier]) + _WIDER)
 
 
 def _misted(score: Score, before: Samples, after: Calibration) -> list[int]:

@@ -34,9 +34,9 @@ def fit_doubt(lessons: Lessons, classes: int, conditions: int) -> DoubtFit:
     examples, dimensions = lessons.examples, lessons.examples.vectors.shape[1]
     rejected = np.zeros((0, dimensions), np.float32) if lessons.rejected is None else lessons.rejected
     room, by_class = _LANDMARKS_A_DIMENSION * dimensions, np.argsort(examples.labels, kind="stable")
-    landmarks = np.vstack(
-        [examples.vectors[by_class[spread(len(examples), room)]], rejected[spread(len(rejected), room)]]
-    )
+    chosen, rejected_landmarks = examples[by_class[spread(len(examples), room)]], rejected[spread(len(rejected), room)]
+    landmarks = np.vstack([chosen.vectors, rejected_landmarks])
+    term_folds = np.append(chosen.folds, np.full(len(rejected_landmarks) + dimensions, -1))
     blank = Doubt(lessons.features, lessons.embedding, landmarks, np.zeros(0), np.zeros(conditions))
 
     def terms_of(vectors: Array, confidence: Array) -> Array:
@@ -55,8 +55,10 @@ def fit_doubt(lessons: Lessons, classes: int, conditions: int) -> DoubtFit:
                 np.add.at(targets, labels[first : first + _BLOCK], terms)
         return products, targets
 
-    def weights_from(products: Array, targets: Array) -> Array:
-        regression = linalg.cho_solve(linalg.cho_factor(products + penalty), targets.T).T
+    def weights_from(products: Array, targets: Array, is_used: Array) -> Array:
+        regression = np.zeros_like(targets)
+        factors = linalg.cho_factor((products + penalty)[np.ix_(is_used, is_used)])
+        regression[:, is_used] = linalg.cho_solve(factors, targets[:, is_used].T).T
         return np.column_stack([trust[:, None] * regression, 1 - trust]).astype(np.float32)
 
     def doubts(weights: Array, of: Examples) -> Array:
@@ -78,7 +80,8 @@ def fit_doubt(lessons: Lessons, classes: int, conditions: int) -> DoubtFit:
     for fold in np.unique(judged.folds):
         own = examples[examples.folds == fold]
         products, targets = sums(own.vectors, own.labels)
-        weights = weights_from(all_products - products, all_targets - targets)
+        # Its landmarks go too, since the fit is closest at those.
+        weights = weights_from(all_products - products, all_targets - targets, term_folds != fold)
         held_out[judged.folds == fold] = doubts(weights, judged[judged.folds == fold])
         for found, each in ((originals, warps.originals), (copies, warps.copies)) if warps else ():
             found.append(doubts(weights, each[(each.folds == fold) & each.is_right]))
@@ -87,7 +90,9 @@ def fit_doubt(lessons: Lessons, classes: int, conditions: int) -> DoubtFit:
         held_out[is_raised] += warps.weight * moves
 
     offsets = _offsets(held_out[judged.is_right], judged.conditions[judged.is_right], conditions)
-    doubt = replace(blank, weights=weights_from(all_products, all_targets), offsets=offsets)
+    doubt = replace(
+        blank, weights=weights_from(all_products, all_targets, np.ones(len(penalty), bool)), offsets=offsets
+    )
     return DoubtFit(doubt, judged, held_out - offsets[judged.conditions], int(examples.is_labelled.sum()))
 
 

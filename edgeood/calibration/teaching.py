@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy.cluster import hierarchy
 
 from edgeood.arrays import Array, spread
 from edgeood.calibration.examples import Examples, Lessons, Warps, any_rarity, examples_of, room_for
@@ -11,11 +12,16 @@ from edgeood.calibration.labels import choose_labels
 from edgeood.calibration.samples import Sample, Samples
 from edgeood.calibration.selection import Fit, Selection
 from edgeood.calibration.sorting import Sorted
-from edgeood.calibration.threshold import assign_folds, one_a_scene
+from edgeood.calibration.threshold import FOLDS, assign_folds, one_a_scene
 from edgeood.scores.base import Score
 from edgeood.scores.features import doubt_features, reject_features
 from edgeood.scores.kernel import Embedding
 from edgeood.scores.rows import Rows
+
+# Photographs of one shelf are no near copies, yet the network takes them for the same. An image's nearest neighbour is
+# then nearer than its eighth by this ratio, or more. Chosen on benchmarks/own_models.
+_NEIGHBOURS, _MUCH_NEARER = 8, 0.63
+_MOST_COMPARED = 512
 
 
 def first_lessons(score: Score, selection: Selection, fit: Fit) -> Lessons:
@@ -43,6 +49,9 @@ def first_lessons(score: Score, selection: Selection, fit: Fit) -> Lessons:
         conditions=np.argmax(fit.members, axis=0)[kept],
         rarity=rarity[kept],
     )
+    if _repeat_each_other(examples.vectors[examples.is_judged]):
+        examples = replace(examples, folds=_folds_by_likeness(examples))
+        folds[kept] = examples.folds
     if (warped := selection.warped) is None:
         return Lessons(keys, embedding, examples)
     originals = examples_at(warped.places)
@@ -70,3 +79,19 @@ def lessons_from_samples(score: Score, samples: Samples) -> Lessons:
     conditions = np.repeat(np.arange(len(normal)), list(map(len, normal)))
     lessons = Lessons(keys, embedding, replace(examples, conditions=conditions, rarity=any_rarity(len(rows))))
     return lessons.with_rejected(score, samples.rejected.rows) if samples.rejected else lessons
+
+
+def _repeat_each_other(vectors: Array) -> bool:
+    if len(vectors := vectors[:_MOST_COMPARED]) <= FOLDS * _NEIGHBOURS:
+        return False
+    gaps = np.median(np.sort(1 - vectors @ vectors.T)[:, [1, _NEIGHBOURS]], axis=0)
+    return bool(gaps[0] < _MUCH_NEARER * gaps[1])
+
+
+def _folds_by_likeness(examples: Examples) -> Array:
+    """Each class in clusters, so that an image is held out with all that are like it."""
+    folds = examples.folds.copy()
+    for label in np.flatnonzero(np.bincount(examples.labels) > FOLDS):
+        own = examples.labels == label
+        folds[own] = (hierarchy.fcluster(hierarchy.ward(examples.vectors[own]), FOLDS, "maxclust") + label) % FOLDS
+    return folds
