@@ -15,7 +15,7 @@ from footage import IMAGENET, arguments, exposed, faded, panned, pictures
 from scipy import signal
 
 import edgeood
-from edgeood.runtime.drift import DriftAlarm
+from edgeood.monitoring.drift import DriftAlarm
 
 RATE = 0.05
 RAISED = (0.15, 0.5)

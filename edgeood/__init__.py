@@ -15,8 +15,9 @@ __version__ = VERSION
 os.environ["ORT_DISABLE_TELEMETRY"] = os.environ.get("ORT_DISABLE_TELEMETRY") or "1"
 
 if TYPE_CHECKING:
+    from edgeood.monitoring.events import Event
+    from edgeood.monitoring.monitor import Monitor
     from edgeood.runtime.detector import Detector, load
-    from edgeood.runtime.monitor import Event, Monitor
     from edgeood.runtime.result import Result
 
 __all__ = [
@@ -42,8 +43,8 @@ _HOMES = {
     "load": "runtime.detector",
     "Detector": "runtime.detector",
     "Result": "runtime.result",
-    "Monitor": "runtime.monitor",
-    "Event": "runtime.monitor",
+    "Monitor": "monitoring.monitor",
+    "Event": "monitoring.events",
 }
 
 

@@ -10,10 +10,11 @@ IS_ACCEPTED = "is_accepted"
 P_VALUE = "p_value"
 TRAJECTORY = "trajectory"
 REASON = "reason"
+CAUSE = "cause"
 HEATMAP = "heatmap"
 OPTIONAL_OUTPUTS = (P_VALUE, TRAJECTORY, REASON, HEATMAP)
 VERDICTS = (IS_OOD, IS_ACCEPTED)  # bool in a graph, and int32 in an engine
-OUTPUTS = (LOGITS, OOD_SCORE, DOUBT, *VERDICTS, *OPTIONAL_OUTPUTS)
+OUTPUTS = (LOGITS, OOD_SCORE, DOUBT, CAUSE, *VERDICTS, *OPTIONAL_OUTPUTS)
 
 # The `reason` output is an index into these, and 0 means accepted.
 REASONS = (
@@ -25,8 +26,13 @@ REASONS = (
     "unreadable or not finite",
 )
 
+# The `cause` output likewise. Only a watch can tell that a stream is frozen.
+CAUSES = (None, "covered", "dark", "overexposed", "blurred", "hazy", "noisy", "moved", "unfamiliar")
+UNFAMILIAR, FROZEN = "unfamiliar", "frozen"
+
 PREFIX = "edgeood/"  # of every node and tensor that edgeood adds
 OWN_REASON = f"{PREFIX}{REASON}"  # its name where the network has an output of that name itself
+OWN_CAUSE = f"{PREFIX}{CAUSE}"
 PARTS = f"{PREFIX}parts"  # the tensor of which the largest is the score
 SECOND_OPINION = f"{PREFIX}second_opinion"  # its features
 GLIMPSE = f"{PREFIX}glimpse"  # a few of the input's values, by which a monitor tells scenes apart without logits
@@ -56,6 +62,8 @@ FRAME_ORDERS = ("rgb", "bgr", "gray")
 
 MAX_BATCH = 32  # of an engine, by default
 START_AFTER, END_AFTER = 3, 10  # frames in a row that start and end an episode, by default
+TIMEOUT, FROZEN_AFTER = 10.0, 10.0  # seconds of no picture, and of the same one, that a watch puts up with
+SAVE_AT_MOST = 500
 
 # The score of an input that is unreadable or not finite. It is finite, and above every threshold.
 WORST_SCORE = 1e38

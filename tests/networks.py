@@ -92,7 +92,7 @@ def vit_embedding(g, batch=None):
     return g.Gather(g.norm(x, 24, name="final"), np.int64(0), axis=1, name="embedding")
 
 
-def classifier(embed=cnn_embedding, *, classes=CLASSES, seed=0):
+def classifier(embed=cnn_embedding, *, classes=CLASSES, seed=0, size=SIZE):
     """A random body with a head fitted to `pictures`, so that it tells their classes apart."""
     g = Graph(["N", 3, SIZE, SIZE], seed=seed)
     embed(g)
@@ -102,6 +102,8 @@ def classifier(embed=cnn_embedding, *, classes=CLASSES, seed=0):
     gram = centred.T @ centred
     weights = np.linalg.solve(gram + 0.02 * np.trace(gram) / 24 * np.eye(24), centred.T @ np.eye(classes)[labels] * 6)
     g.Gemm("embedding", weights, -features.mean(axis=0) @ weights, name="scores")
+    for side in g.inputs[0].type.tensor_type.shape.dim[2:]:
+        side.dim_value = size
     return g.model(scores=["N", classes])
 
 

@@ -101,7 +101,11 @@ def test_memory_does_not_follow_the_size_of_the_features(save, tmp_path, method)
     g = networks.Graph(["N", 8])
     g.Gemm(g.Relu(g.linear(g.input, 8, 1024)), g.normal(1024, 3, fan_in=1024), name="scores")
     model, peaks = save(g.model(scores=["N", 3])), []
-    for count in (700, 7000, 7000):  # twice, since one of the interpreter's own tables may happen to grow in a run
+    for count in (
+        4500,
+        10_800,
+        10_800,
+    ):  # past every sample's limit; twice, since one of the interpreter's own tables may happen to grow in a run
         batch = np.random.default_rng(0).standard_normal((count, 8), np.float32)
         tracemalloc.start()
         edgeood.calibrate(model, batch, tmp_path / "saved.npz", method=method, cache=False)

@@ -36,6 +36,9 @@ def test_the_main_job(cnn, photos, tmp_path, command):
         "reason",
         "frame",
         "time",
+        "doubt",
+        "is_accepted",
+        "cause",
         "p_value",
         "trajectory",
     ]

@@ -4,6 +4,7 @@ import configparser
 import json
 import runpy
 import sys
+from operator import attrgetter
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,6 +14,7 @@ import pytest
 from networks import HALF, pictures
 
 import edgeood
+from edgeood import names
 
 PROBE = Path(__file__).parents[1] / "export/deepstream/probe.py"
 # NvBufSurfTransform_Inter and NvBufSurfTransform_Compute, in the order of nvbufsurftransform.h
@@ -91,7 +93,8 @@ def linked(items):
 
 def tensor_meta(**outputs):
     """One image's outputs, typed as in an engine."""
-    arrays = {name: np.array(data, np.int32 if name == "is_ood" else np.float32) for name, data in outputs.items()}
+    whole = ("is_ood", "is_accepted", "reason", "cause")
+    arrays = {name: np.array(data, np.int32 if name in whole else np.float32) for name, data in outputs.items()}
     layers = [
         SimpleNamespace(
             layerName=name,
@@ -125,9 +128,9 @@ def test_the_probe_agrees_with_the_library(probe, detector, save, logits):
 
     objects = [detected(number, tensor_meta(**each.outputs)) for number, each in enumerate(expected)]
     found = [verdict for _, _, verdict in probe.verdicts(StandInBuffer(frame(objects=objects)))]
-    assert [(each.class_index, each.ood_score, each.is_ood) for each in found] == [
-        (each.class_index, each.ood_score, each.is_ood) for each in expected
-    ]
+    fields = attrgetter("class_index", "ood_score", "is_ood", "doubt", "is_accepted", "cause")
+    assert list(map(fields, found)) == list(map(fields, expected))
+    assert probe.CAUSES == names.CAUSES
 
 
 def test_the_probe_prints_frames_and_objects_and_passes_over_other_metadata(probe, tmp_path, capsys):
@@ -164,4 +167,4 @@ def test_a_buffer_without_metadata_has_no_verdicts(probe):
 def test_the_probe_reads_a_model_with_no_classes(probe):
     verdict = {"ood_score": [2], "is_ood": [1]}
     buffer = StandInBuffer(frame(tensor_meta(boxes=[1, 2], **verdict), tensor_meta(logits=np.eye(3), **verdict)))
-    assert [each for _, _, each in probe.verdicts(buffer)] == [probe.Verdict(-1, 2, True)] * 2
+    assert [each for _, _, each in probe.verdicts(buffer)] == [probe.Verdict(-1, 2, True, False, None, None)] * 2

@@ -103,7 +103,7 @@ def test_evaluate_needs_no_ood_set_and_gives_false_alarms_by_class(bundle, fresh
         zip("01234", flagged, strict=True)
     )
     lines = command("evaluate", bundle, "--in", fresh).stdout.splitlines()
-    assert lines[1].split() == ["Set", "Images", "Flagged"]
+    assert ["Set", "Images", "Flagged"] in map(str.split, lines)
     assert any(line.startswith("False alarms by true class") for line in lines)
 
 

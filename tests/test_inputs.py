@@ -184,7 +184,10 @@ def test_a_result_is_filtered_by_a_mask_and_keeps_its_paths_and_errors(loaded, f
 def test_a_result_goes_into_a_data_frame(loaded, files, expected):
     result = loaded(files)
     for table in (pd.DataFrame(result), pd.DataFrame(result.to_dict())):
-        assert " ".join(table.columns) == "path label class_index confidence ood_score is_ood reason frame time"
+        assert (
+            " ".join(table.columns)
+            == "path label class_index confidence ood_score is_ood reason frame time doubt is_accepted cause"
+        )
         assert (list(table.path), list(table.label)) == (list(map(str, files)), ["0", "1", "2"])
         np.testing.assert_allclose(table.ood_score, expected, atol=1e-4)
 

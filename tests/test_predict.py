@@ -52,7 +52,7 @@ def test_the_table_has_a_header_and_a_flagged_line_reads_as_unknown(bundle, tmp_
     path = write_video(tmp_path / "a.mkv", [NORMAL[1], STRANGE[0]])
     header, accepted, flagged = command("predict", bundle, path).stdout.splitlines()
     row = json.loads(command("predict", bundle, path, "--json").stdout.splitlines()[1])
-    assert header.split() == ["Verdict", "Score", "Confidence", "Label", "Reason", "Path"]
+    assert header.split() == ["Verdict", "Score", "Doubt", "Confidence", "Label", "Cause", "Reason", "Path"]
     assert accepted[header.index("Label") :].split()[:2] == ["1", "-"]
     assert flagged[header.index("Label") :].startswith(f"unknown (best guess: {row['class_index']})")
     assert flagged[header.index("Reason") :].startswith(row["reason"])

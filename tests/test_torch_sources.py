@@ -81,7 +81,7 @@ def test_a_module_in_training_mode_is_exported_for_evaluation_and_handed_back(ex
 def test_outputs_in_a_tuple_or_dict(detector, wrap):
     result = detector(Small(wrap), inputs(20))(inputs(3))
     np.testing.assert_allclose(result.logits, logits_of(Small(), inputs(3)), atol=1e-5)
-    assert len(result.outputs) == 4
+    assert len(result.outputs.keys() - {"reason", "cause", "doubt", "is_accepted"}) == 4
 
 
 def test_a_data_loader_and_its_class_names(detector, cnn, write_folder):

@@ -23,7 +23,7 @@ from cases import MEAN, STD, table
 import edgeood
 from edgeood.data.sharing import cores
 
-FAULTS = [faults.covered, faults.mostly_covered, faults.fogged, faults.wet, faults.turned]
+FAULTS = [faults.covered, faults.mostly_covered, faults.fogged, faults.wet, faults.turned, faults.cropped]
 RATES = (0.05, 0.01, 0.002)
 FEWEST = 19  # frames that an export takes at 5%
 FAULTY_FRAMES = 20
@@ -69,9 +69,13 @@ def webcam(bench, folder, side):
         bench.update("Refused: an update with a wet lens", faults.apply(faults.wet, day[1::2].repeat(3, axis=0), 1))
 
 
-def clip(bench, path, side):
+def clip_frames(path, side):
     with av.open(str(path)) as file:
-        frames = np.array([each.to_image().resize((side, side)) for each in file.decode(video=0)])
+        return np.array([each.to_image().resize((side, side)) for each in file.decode(video=0)])
+
+
+def clip(bench, path, side):
+    frames = clip_frames(path, side)
     known, tested = np.split(frames, [2 * len(frames) // 3])
     for rate in (each for each in RATES if len(known) * each >= 1):
         bench.export(known, false_alarm_rate=rate)

@@ -62,6 +62,27 @@ def mostly_covered(image, random):
     return cover * covered(image, random) + (1 - cover) * np.asarray(image)
 
 
+def lit_cover(image, random):
+    """A sheet of paper or a bag, with the light behind it: bright, uneven and creased."""
+    creases = Image.fromarray(random.rand(9, 9).astype(np.float32)).resize(image.size, Image.Resampling.BICUBIC)
+    shade = 0.45 + 0.4 * _smooth_field(image, random) + 0.15 * np.asarray(creases)[..., None]
+    return _noisy(random.uniform(90, 250) * random.uniform(0.6, 1, 3) * shade, random, 1.5)
+
+
+def hand(image, random):
+    """A lit, round thing over half of the view or more, out of focus."""
+    y, x = np.mgrid[0 : 1 : image.height * 1j, 0 : 1 : image.width * 1j]
+    way = np.hypot(y - random.rand(), x - random.rand())
+    cover = np.clip((np.quantile(way, random.uniform(0.5, 0.85)) - way) * 12 + 0.5, 0, 1)[..., None]
+    return cover * lit_cover(image, random) * [0.9, 0.6, 0.5] + (1 - cover) * np.asarray(image)
+
+
+def cropped(image, random):
+    """A zoom, which takes a sixth off the width and the height."""
+    left, top = random.uniform(0, 1 / 6, 2) * image.size
+    return image.resize(image.size, box=(left, top, left + image.width * 5 / 6, top + image.height * 5 / 6))
+
+
 def wet(image, random):
     """Condensation over much of the lens, which scatters the light where it lies."""
     film = np.clip(2.5 * _smooth_field(image, random) - random.uniform(0, 0.8), 0, 1)

@@ -84,6 +84,9 @@ class Bundle:
     def without_score(self) -> ir.Model:
         ours = names.OOD_SCORE, names.IS_OOD, names.OWN_REASON, *self.optional_outputs
         ours += (names.DOUBT, names.IS_ACCEPTED) if self.description.refusal else ()
+        if self.description.has_causes:
+            is_taken = any(each.name == names.OWN_CAUSE for each in self.graph.graph.outputs)
+            ours += (names.OWN_CAUSE if is_taken else names.CAUSE,)
         network = with_outputs(self.graph, lambda name: name not in ours)
         network.metadata_props.pop(REASON_NODES_KEY, None)
         return network

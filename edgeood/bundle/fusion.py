@@ -18,7 +18,7 @@ from edgeood.scores.base import Score
 from edgeood.scores.features import ScoreBuilder
 from edgeood.scores.heatmap import Heatmap
 from edgeood.scores.parts import NOT_FINITE
-from edgeood.scores.whole import Fitted, emit_largest, emit_whole
+from edgeood.scores.whole import Fitted, emit_cause, emit_largest, emit_whole
 
 _PRECEDENCE = 1e4  # by which each level of it weighs an excess over the threshold
 _KNOTS = 2048  # held-out scores that a p-value is compared with, at most
@@ -29,6 +29,7 @@ class Verdict:
     score: Value
     is_ood: Value
     reason: Value
+    cause: Value | None
     doubt: Value | None
 
 
@@ -56,6 +57,8 @@ def fuse(
         heatmap = _require_heatmap(score, calibration)
         op.output(names.HEATMAP, heatmap.emit(op, calibration.heatmap), heatmap.shape)
     op.output(names.OWN_REASON if names.REASON in op.tensors else names.REASON, verdict.reason, 1, ir.DataType.INT32)
+    if verdict.cause is not None:
+        op.output(names.OWN_CAUSE if names.CAUSE in op.tensors else names.CAUSE, verdict.cause, 1, ir.DataType.INT32)
     if verdict.doubt is not None and description.refusal is not None:
         is_refused = op.Or(op.Greater(verdict.doubt, description.refusal.doubt_threshold), verdict.is_ood)
         op.output(names.DOUBT, verdict.doubt, 1)
@@ -79,11 +82,16 @@ def emit_verdict(
     doubt = fitted.doubt.emit(op, score.anatomy, whole.nearest) if fitted.doubt else None
     watched = whole.watched | ({} if doubt is None else {doubt: 1})
     is_finite = _is_finite(op, watched | op.read | ({} if gets_pixels else _input_means(op)))
+    cause = emit_cause(op, score, fitted, whole)  # which has no say in the verdict, and so is not watched
     value = op.output(names.OOD_SCORE, op.Where(is_finite, largest, names.WORST_SCORE), 1)
     verdict = op.output(names.IS_OOD, op.Greater(value, threshold), 1, ir.DataType.BOOL)
-    reason = op.Where(verdict, op.Where(is_finite, codes, float(NOT_FINITE)), 0.0)
+
+    def if_flagged(code: Value | Array, if_not_finite: int) -> Value:
+        return op.Cast(op.Where(verdict, op.Where(is_finite, code, float(if_not_finite)), 0.0), to=ir.DataType.INT32)
+
+    cause = None if cause is None else if_flagged(op.float32(cause), names.CAUSES.index(names.UNFAMILIAR))
     doubt = None if doubt is None else op.Where(is_finite, doubt, names.WORST_SCORE)
-    return Verdict(value, verdict, op.Cast(reason, to=ir.DataType.INT32), doubt)
+    return Verdict(value, verdict, if_flagged(codes, NOT_FINITE), cause, doubt)
 
 
 def require_outputs(score: Score, method: str, outputs: Collection[str]) -> None:

@@ -76,6 +76,10 @@ def add_normal(
             )
         _require_scenes(len(np.unique(images.scenes)))
         conditions, places = _with_conditions(calibration, score, extractor, data, images)
+        # A calibration from an earlier release has no examples of causes yet, for any condition.
+        for place in np.unique(places[places >= len(samples.conditions) * bool(samples.causes)]).tolist():
+            own, view = places == place, conditions[place].appearance.view
+            samples = copies.with_cause_examples(samples, score, extractor, data, rows[own], images.scenes[own], view)
         sample = Sample.of(
             rows[spread(len(rows), MOST_FURTHER_IMAGES)], kept_features(score, statistics, with_view=True)
         )

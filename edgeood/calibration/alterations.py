@@ -19,6 +19,7 @@ Change = Callable[[Array, np.random.RandomState], Array]  # on [height, width, c
 _VERSION = 3  # of the changes, for the cache of features
 _WARP = 0.035  # of the side: the standard deviation of a knot's move
 _KNOTS = 4  # a side
+_SLIGHTEST_BLUR = 0.01  # of the side, that still spans two pixels of a small picture
 
 
 def warped(pixels: Array, random: np.random.RandomState) -> Array:
@@ -51,10 +52,11 @@ def retaken(pixels: Array, random: np.random.RandomState) -> Array:
     return np.array(Image.open(compressed), np.float32).reshape(pixels.shape) / np.float32(255)
 
 
-def _blurred(pixels: Array, share: float) -> Array:
-    side = max(2, round(share * min(pixels.shape[:2])))
+def blurred(pixels: Array, down: float, across: float) -> Array:
+    """By these shares of the shorter side."""
+    sides = [max(1 + (share >= _SLIGHTEST_BLUR), round(share * min(pixels.shape[:2]))) for share in (down, across)]
     for _ in range(2):  # two box filters come close to a Gaussian, at a fraction of its cost
-        pixels = ndimage.uniform_filter(pixels, (side, side, 1))
+        pixels = ndimage.uniform_filter(pixels, (*sides, 1))
     return pixels
 
 
@@ -73,7 +75,7 @@ def _partly_covered(pixels: Array, random: np.random.RandomState) -> Array:
 def _misted(pixels: Array, random: np.random.RandomState) -> Array:
     """A wet or dirty lens, from slightly to badly."""
     veil = random.uniform(0, 0.6)
-    softened = _blurred(pixels, random.uniform(0.01, 0.05))
+    softened = blurred(pixels, *[random.uniform(_SLIGHTEST_BLUR, 0.05)] * 2)
     return np.asarray((1 - veil) * softened + veil * pixels.mean() * random.uniform(1, 1.5))
 
 
@@ -85,7 +87,7 @@ def _moved(pixels: Array, random: np.random.RandomState) -> Array:
 
 MISTED, MOVED = "misted", "moved"  # the second is a fault of a fixed camera alone
 FAULTS: dict[str, Change] = {
-    "blurred": lambda pixels, random: _blurred(pixels, 0.1),
+    "blurred": lambda pixels, random: blurred(pixels, 0.1, 0.1),
     "dark": lambda pixels, random: pixels * random.uniform(0.03, 0.1),
     "overexposed": lambda pixels, random: pixels * random.uniform(4, 6) + 0.1,
     "noisy": lambda pixels, random: pixels + random.normal(0, 0.15, pixels.shape),

@@ -7,11 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from edgeood.arrays import Array, spread
+from edgeood.calibration import cause_examples
 from edgeood.calibration.alterations import FAULTS, MOVED, Altered
 from edgeood.calibration.cross_fitting import own_measures
 from edgeood.calibration.extraction import Extractor
 from edgeood.calibration.memorisation import Warped
-from edgeood.calibration.samples import NormalImages, Sample, kept_features
+from edgeood.calibration.samples import NormalImages, Sample, Samples, kept_features
 from edgeood.calibration.threshold import one_a_scene
 from edgeood.calibration.unrelated import Unrelated
 from edgeood.data.datasets import Dataset
@@ -20,6 +21,7 @@ from edgeood.graph.pixels import PixelLayout
 from edgeood.scores.base import Score, Statistics
 from edgeood.scores.features import pooled
 from edgeood.scores.rows import Rows
+from edgeood.scores.view import View
 
 # These further passes are bounded, whatever the size of the data.
 WARPED_IMAGES, RETAKEN_IMAGES = 512, 64
@@ -71,6 +73,18 @@ def with_faulty_copies(
     features = kept_features(score, statistics, with_view=is_fixed)
     with _altered(extractor, data, layout, changes) as altered:
         return replace(images, faulty={fault: Sample.of(each, features) for fault, each in altered.items()})
+
+
+def with_cause_examples(
+    samples: Samples, score: Score, extractor: Extractor, data: Dataset, rows: Rows, scenes: Array, view: View | None
+) -> Samples:
+    """With those of one more condition, which has these rows and this view."""
+    count = cause_examples.FURTHER_IMAGES if samples.causes else cause_examples.IMAGES
+    if (layout := score.anatomy.pixels) is None or not len(originals := at_hand(data, rows, scenes, count)):
+        return samples
+    inputs = data.recall(extractor.spec, np.sort(np.resize(originals.indices, count)))
+    made = cause_examples.make_examples(score, extractor.layout(layout), inputs, view)
+    return replace(samples, causes=made + samples.causes)
 
 
 def unrelated_sample(score: Score, statistics: Statistics, extractor: Extractor) -> Sample:

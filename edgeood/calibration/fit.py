@@ -118,13 +118,16 @@ def fit_on_images(
 
 def _with_evidence(fit: Fit, selection: Selection, score: Score) -> Samples:
     data, extractor, images = selection.data, selection.extractor, selection.images
+    samples = fit.samples
     conditions: list[NormalImages] = []
     for condition, is_member in zip(fit.samples.conditions, fit.members, strict=True):
         count = copies.FURTHER_FAULTY_IMAGES if conditions else copies.FAULTY_IMAGES
-        originals = copies.at_hand(data, images.rows[is_member], images.scenes[is_member], count)
+        rows, scenes = images.rows[is_member], images.scenes[is_member]
+        samples = copies.with_cause_examples(samples, score, extractor, data, rows, scenes, condition.appearance.view)
+        originals = copies.at_hand(data, rows, scenes, count)
         conditions.append(copies.with_faulty_copies(condition, score, fit.statistics, extractor, data, originals))
     unrelated = copies.unrelated_sample(score, fit.statistics, extractor)
-    return replace(fit.samples, conditions=tuple(conditions), unrelated=unrelated)
+    return replace(samples, conditions=tuple(conditions), unrelated=unrelated)
 
 
 def _fit_heatmap(selection: Selection, anatomy: Anatomy) -> Statistics:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from edgeood.arrays import Array, spread
+from edgeood.calibration.cause_examples import CauseExamples
 from edgeood.calibration.examples import Lessons
 from edgeood.graph.builder import Builder
 from edgeood.names import LOGITS
@@ -73,6 +74,7 @@ class Samples:
     unrelated: Sample = field(default_factory=Sample)  # made-up pictures
     rejected: Sample = field(default_factory=Sample)
     lessons: Lessons | None = None  # a classifier's
+    causes: CauseExamples | None = None  # if the network reads pictures
 
 
 def kept_features(score: Score, statistics: Statistics, *, with_view: bool = False) -> list[Feature]:

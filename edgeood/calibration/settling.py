@@ -78,7 +78,9 @@ def settle(
     elif recipe.refusal_rate is not None or recipe.max_error is not None:
         cure = "Calibrate it again with --data." if described.gives_labels else "Leave them out."
         raise EdgeoodError(f"--refusal-rate and --max-error need a classifier's examples, and there are none.\n{cure}")
-    probe = calibration.probe
+    if samples is not None and samples.causes is not None:
+        fitted = replace(fitted, causes=samples.causes.fit(with_view=fitted.has_view))
+    described, probe = replace(described, has_causes=fitted.causes is not None), calibration.probe
     if samples is not None:
         stored = StoredScore(score, fitted)
         caught, probe = self_test(stored, samples, value), ScoreProbe.make(stored, normal[0].sample.rows)

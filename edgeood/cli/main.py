@@ -114,7 +114,7 @@ def predict(
 ) -> None:
     """Score images, videos, folders and .npy files.
 
-    Each line has the verdict, the score, the doubt, the confidence, the label, the reason for a flag, and the path.
+    Each line has the verdict, the score, the doubt, the confidence, the label, a flag's cause and reason, and the path.
     """
     if as_csv and as_json:
         raise EdgeoodError("Give either --csv or --json.")

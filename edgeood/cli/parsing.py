@@ -99,7 +99,7 @@ def call(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         return function(*arguments, **given(options))
 
 
-def _group(*options: Decorator) -> Decorator:
+def group(*options: Decorator) -> Decorator:
     def decorate(function: Any) -> Any:
         for each in reversed(options):
             function = each(function)
@@ -111,11 +111,11 @@ def _group(*options: Decorator) -> Decorator:
 option = click.option
 json_option = option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 gpu_option = option("--gpu", type=click.IntRange(0), metavar="N", help="Which GPU to use. Default: 0, if there is one.")
-runtime_option = _group(
+runtime_option = group(
     option("--runtime", type=click.Choice(names.RUNTIMES), help="Default: the best one that works here."), gpu_option
 )
 every_option = option("--every", type=click.IntRange(1), metavar="N", help="Take one in N of a video's frames.")
-parts_options = _group(
+parts_options = group(
     every_option, option("--boxes", is_flag=True, help="Take the boxes of the images' YOLO label files.")
 )
 report_option = option("--report", metavar="FILE", help="Also write an HTML page with charts and the worst mistakes.")
@@ -124,7 +124,7 @@ reject_option = images_option("--reject", metavar="DIR", help="Examples of what 
 ood_option = partial(
     option, "--ood", cls=SeveralPaths, multiple=True, metavar="DIR...", help="Out-of-distribution sets."
 )
-model_options = _group(
+model_options = group(
     option("--kind", type=click.Choice(names.KINDS), help="What the model is. Default: as its graph shows."),
     option("--weights", metavar="FILE", help="A fine-tuned checkpoint of the named architecture."),
     option("--classes", metavar="FILE", help="Class names in the order of the logits: text, CSV, JSON or YAML."),
@@ -154,7 +154,7 @@ model_options = _group(
 input_option = option(
     "--input", type=click.Choice(names.INPUTS), help="uint8 takes NHWC RGB frames, and normalises in the graph."
 )
-refusal_options = _group(
+refusal_options = group(
     option(
         "--refusal-rate", type=float, metavar="SHARE", help="Of right answers. Default: twice the false-alarm rate."
     ),
@@ -166,7 +166,7 @@ second_opinion_option = option(
 method_option = option(
     "--method", metavar="M", help="composite (default), projection, cosine, gram, or one of docs/methods.md."
 )
-calibration_options = _group(
+calibration_options = group(
     parts_options,
     option("--false-alarm-rate", type=float, metavar="SHARE", help="Of fresh in-distribution images. Default: 0.05."),
     option("--labels", type=click.Choice(names.LABELS), help="Default: true ones if they name the model's classes."),

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 Form = Literal["table", "json", "csv"]
 
-_LINE = "{:7} {:>9}  {:>6}  {:>10}  {:36}  {:29}  {}"
+_LINE = "{:7} {:>9}  {:>6}  {:>10}  {:36}  {:11}  {:29}  {}"
 
 
 def print_predictions(
@@ -92,7 +92,7 @@ def _lines(row: dict[str, Any], form: Form, *, is_first: bool) -> list[str]:
     if form == "json":
         return [json.dumps(row)]
     if form == "table":
-        header = _LINE.format("Verdict", "Score", "Doubt", "Confidence", "Label", "Reason", "Path")
+        header = _LINE.format("Verdict", "Score", "Doubt", "Confidence", "Label", "Cause", "Reason", "Path")
         return [header] * is_first + [printable(_table_line(row))]
     cells = {name: value for name, value in row.items() if name not in ("trajectory", "error")}
     cells |= {f"trajectory_{layer}": value for layer, value in enumerate(row.get("trajectory", ()))}
@@ -109,4 +109,5 @@ def _table_line(row: dict[str, Any]) -> str:
     place += "" if row["time"] is None else f", {row['time']:.2f} s"
     score, confidence = f"{row['ood_score']:.3g}", "-" if row["confidence"] is None else f"{row['confidence']:.1%}"
     doubt = "-" if row["doubt"] is None or row["label"] is None else f"{row['doubt']:.2f}"
-    return _LINE.format(verdict, score, doubt, confidence, label or "-", row["reason"] or "-", place)
+    why = row["cause"] or "-", row["reason"] or "-"
+    return _LINE.format(verdict, score, doubt, confidence, label or "-", *why, place)

@@ -10,6 +10,7 @@ import av
 from av.container import InputContainer
 
 from edgeood.data.images import MAX_PIXELS
+from edgeood.data.pacing import Pacer
 from edgeood.errors import raise_if_exhausted
 
 # FFmpeg goes by a file's content, whatever its name. None of these formats can name another file or a URL.
@@ -30,7 +31,8 @@ class Fault(Enum):
 class VideoFile:
     """Raises ValueError or OSError, with the reason alone, if it cannot be opened."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, period: float = 0) -> None:
+        """With a `period`, it gives one frame in so many seconds."""
         if not stat.S_ISREG(Path(path).stat().st_mode):  # opening a pipe would hang
             raise ValueError("not a regular file")
         options = {"protocol_whitelist": "file", "format_whitelist": _FORMATS}
@@ -47,6 +49,8 @@ class VideoFile:
         self._video.codec_context.options = {"err_detect": "crccheck+explode", "max_pixels": str(MAX_PIXELS)}
         self._format = self._container.format.name.partition(",")[0]
         self.period = 1 / float(self._video.guessed_rate or 25)  # seconds from frame to frame
+        self._pacer = Pacer(self._video.codec_context, period) if period else None
+        self._packets = 0
         self.seeks_exactly = self._format in ("mov", "matroska")
 
     def close(self) -> None:
@@ -83,13 +87,17 @@ class VideoFile:
 
     def _decode(self, packet: "av.Packet[Any]") -> list[av.VideoFrame | Fault]:
         try:
-            frames = self._video.decode(packet)
+            self._packets += 1  # they make a clock that never starts again, as the file's may
+            frames = self._paced(self._pacer, packet) if self._pacer else self._video.decode(packet)
         except av.FFmpegError as error:
             raise_if_exhausted(error)
             return [Fault.DAMAGED]
         if packet.is_corrupt:
             return [Fault.DAMAGED] * max(len(frames), 1)
         return [Fault.DAMAGED if each.is_corrupt else each for each in frames]
+
+    def _paced(self, pacer: Pacer, packet: "av.Packet[Any]") -> list[av.VideoFrame]:
+        return pacer.decode(packet, self._packets * self.period)[-1:] if packet.size else []
 
     def _stated_length(self) -> float:
         if self._format == "avi":  # FFmpeg shortens its duration to fit the file

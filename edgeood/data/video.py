@@ -3,6 +3,7 @@
 from collections.abc import Generator, Iterable
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import chain
 from typing import TYPE_CHECKING, cast
 
@@ -11,6 +12,7 @@ import numpy as np
 from edgeood.arrays import Array
 from edgeood.data.rasters import Planes
 from edgeood.errors import EdgeoodError, UnreadableImageError, raise_if_exhausted
+from edgeood.progress import log
 
 if TYPE_CHECKING:
     from av import VideoFrame
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
 
 # swscale's BILINEAR, FULL_CHR_H_INT and ACCURATE_RND, which PyAV 17 has no names for. Its default darkens by a level.
 _EXACT = 0x2 | 0x2000 | 0x40000
+_UNSPECIFIED, _RESERVED, _BT2020 = 2, 3, 9  # as H.273 numbers colour matrices
+_KNOWN_MATRICES = (0, 1, _UNSPECIFIED, 4, 5, 6, 7, _BT2020)  # to swscale
 _WORTH_A_SEEK = 100  # frames; a seek decodes again from the key frame before
 _MOST_REORDERED = 1.0  # seconds; a clock that goes back further has started again
 
@@ -51,12 +55,23 @@ def require_every(every: int) -> None:
 
 def upright(decoded: "VideoFrame") -> Planes:
     """In RGB by its own colour matrix and range, and turned and mirrored as a player would."""
+    if decoded.colorspace not in _KNOWN_MATRICES:
+        decoded.colorspace = _nearest_matrix(decoded.colorspace)
+    decoded.color_trc = decoded.color_primaries = _UNSPECIFIED  # they change nothing here, and PyAV 17 refuses some
     # As planes, swscale gives the same values in under half the time.
     green, blue, red = (
         np.frombuffer(cast(memoryview, each), np.uint8).reshape(-1, each.line_size)[: each.height, : each.width]
         for each in decoded.reformat(format="gbrp", interpolation=_EXACT, threads=1).planes
     )
     return Planes(tuple(_as_displayed(each, decoded) for each in (red, green, blue)))
+
+
+@cache
+def _nearest_matrix(stated: int) -> int:
+    if stated == _RESERVED:  # which some cameras write for none
+        return _UNSPECIFIED
+    log.warning("FFmpeg lacks a video's colour matrix, number %d of ITU-T H.273. It is read as BT.2020's.", stated)
+    return _BT2020
 
 
 def _as_displayed(pixels: Array, decoded: "VideoFrame") -> Array:
@@ -110,21 +125,24 @@ def with_picture(frame: Frame, decoded: "VideoFrame | None") -> Frame:
         return replace(frame, error=f"{frame}: FFmpeg cannot convert its colours to RGB")
 
 
-def decode(path: str, start: Frame | None = None) -> Decoded:
-    """The frames from `start`, or from before it. An unreadable stretch comes as one, with no picture."""
+def decode(path: str, start: Frame | None = None, *, period: float = 0) -> Decoded:
+    """The frames from `start`, or from before it. An unreadable stretch comes as one, with no picture.
+
+    With a `period` it gives one frame in so many seconds, and numbers them by their times.
+    """
     from av import FFmpegError
 
     from edgeood.data.decoding import Fault, VideoFile
 
     try:
-        file = VideoFile(path)
+        file = VideoFile(path, period)
     except (OSError, ValueError) as error:
         raise_if_exhausted(error)
         yield Frame(path, 0, None, error=f"{path}: {getattr(error, 'strerror', error)}"), None
         return
     with closing(file):
         if start is None or start.stamp is None:
-            yield from _numbered(Frame(path, 0, 0.0), file, file.frames())
+            yield from _numbered(Frame(path, 0, 0.0), file, file.frames(), period)
             return
         with suppress(FFmpegError):
             file.seek(start.stamp)
@@ -136,7 +154,7 @@ def decode(path: str, start: Frame | None = None) -> Decoded:
     yield from decode(path)  # the seek missed
 
 
-def _numbered(start: Frame, file: "VideoFile", frames: Iterable["VideoFrame | Fault"]) -> Decoded:
+def _numbered(start: Frame, file: "VideoFile", frames: Iterable["VideoFrame | Fault"], period: float = 0) -> Decoded:
     """Frames that follow a damaged one are built on it, up to the next key frame, and so are damaged too."""
     from edgeood.data.decoding import Fault
 
@@ -149,7 +167,8 @@ def _numbered(start: Frame, file: "VideoFile", frames: Iterable["VideoFrame | Fa
         else:
             if damaged is not None:
                 yield _stretch(path, damaged, f"is damaged from frame {damaged} to {number - 1}")
-            step, clock = _advance(clock, each.time, (number - last) * file.period)
+            step, clock = _advance(clock, each.time, (number - last) * (period or file.period))
+            number = max(number, round((time + step) / file.period)) if period else number
             time, last, damaged = time + step, number, None
             yield Frame(path, number, round(time, 6), each.pts if file.seeks_exactly else None), each
         number += 1

@@ -32,6 +32,7 @@ class Scale:
 class Card:
     name: str
     reason: str | None
+    cause: str | None
     label: str | None
     confidence: float | None
     is_accepted: bool

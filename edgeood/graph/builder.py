@@ -1,6 +1,6 @@
 """Appending nodes to a graph, so that a score reads like its formula."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -24,6 +24,7 @@ class Builder:
         self.tensors = ir.convenience.create_value_mapping(model.graph)
         self._taken = set(self.tensors) | {node.name for node in model.graph}
         self._count = 0
+        self._shared: dict[Hashable, Value] = {}
 
     @classmethod
     def empty(cls) -> "Builder":
@@ -82,6 +83,12 @@ class Builder:
         """The `count` largest values of each row, in order, and their columns."""
         chosen, columns = self.node("TopK", values, [count], outputs=2, axis=1, largest=int(largest))
         return chosen, columns
+
+    def shared(self, key: Hashable, emit: Callable[[], Value]) -> Value:
+        """Nodes that several others read are appended once."""
+        if key not in self._shared:
+            self._shared[key] = emit()
+        return self._shared[key]
 
     def join(self, values: Sequence[Value]) -> Value:
         return values[0] if len(values) == 1 else self.Concat(*values, axis=1)

@@ -25,7 +25,7 @@ from edgeood.graph.selection import dense_outputs, varying_values, witnesses
 from edgeood.graph.speed import speed_up
 from edgeood.graph.squeezing import is_bare_squeeze, name_squeezed_axes
 from edgeood.graph.tails import Sought, find_logits
-from edgeood.names import CLASSIFIER, HEATMAP, LOGITS, MULTI_LABEL, OUTPUTS, REASON, WITH_CLASSES
+from edgeood.names import CAUSE, CLASSIFIER, HEATMAP, LOGITS, MULTI_LABEL, OUTPUTS, REASON, WITH_CLASSES
 
 FLOAT, DOUBLE = ir.DataType.FLOAT, ir.DataType.DOUBLE
 # How far two runs may differ, relative to the largest value. Rounding to few bits amplifies the last one.
@@ -248,7 +248,7 @@ def _free_our_names(model: ir.Model, kind: str) -> dict[str, str]:
     """Rename the network's tensors that have a name of ours, and return the new names by the old."""
     tensors, renamed = ir.convenience.create_value_mapping(model.graph), {}
     # The first two clash only if they are asked for.
-    for name in set(OUTPUTS) - {REASON, HEATMAP, None if kind in WITH_CLASSES else LOGITS}:
+    for name in set(OUTPUTS) - {REASON, CAUSE, HEATMAP, None if kind in WITH_CLASSES else LOGITS}:
         if name in tensors:
             renamed[name] = f"{name}_network"
             while renamed[name] in tensors:

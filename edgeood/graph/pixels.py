@@ -66,6 +66,17 @@ class PixelLayout:
 
     def statistics(self, op: Builder) -> Value:
         """Logarithms of each channel's mean, then of the mean deviations of brightness, colour and edges."""
+        return op.Log(op.Flatten(op.GlobalAveragePool(self._patch_sizes(op))))
+
+    def evenness(self, op: Builder) -> Value:
+        """The mean and the largest logarithm of the same, over the patches. A partial cover lowers only the mean."""
+        logs = op.Log(self._patch_sizes(op))
+        return op.Flatten(op.join([op.GlobalAveragePool(logs), op.GlobalMaxPool(logs)]))
+
+    def _patch_sizes(self, op: Builder) -> Value:
+        return op.shared(self, lambda: self._emit_patch_sizes(op))
+
+    def _emit_patch_sizes(self, op: Builder) -> Value:
         image, depth, size = self.planes(op), len(self.scale), self.size
         if self.padding is not None:  # this part has no bars, for frames of up to twice as wide as high, or the reverse
             size = max(PATCH, size[0] // 2), max(PATCH, size[1] // 2)
@@ -80,8 +91,8 @@ class PixelLayout:
         means = op.GlobalAveragePool(responses)
         # Only the varying filters lose their means, so one more average gives both kinds of statistic.
         centres = op.Mul(means, np.repeat([0.0, 1.0], [depth, len(varying)]).reshape(-1, 1, 1))
-        sizes = op.Flatten(op.GlobalAveragePool(op.Abs(op.Sub(responses, centres))))
-        return op.Log(op.Add(sizes, np.append(np.full(depth, _FLOOR), floors)))
+        floors = np.append(np.full(depth, _FLOOR), floors).reshape(-1, 1, 1)
+        return op.Add(op.Abs(op.Sub(responses, centres)), floors)
 
     def level_and_contrast(self) -> Array:
         """The [statistics, 2] matrix that makes those two logarithms.

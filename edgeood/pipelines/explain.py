@@ -120,6 +120,7 @@ def _card(scored: _Scored, bundle: Bundle, scales: Sequence[Scale]) -> Card:
     return Card(
         name=scored.name,
         reason=result.reason,
+        cause=result.cause,
         label=result.label,
         confidence=result.confidence,
         is_accepted=result.is_accepted,

@@ -88,6 +88,7 @@ class Description:
     updates: tuple[Update, ...] = ()
     refusal: Refusal | None = None  # if the graph gives `doubt`
     second_opinion: SecondOpinionCost | None = None
+    has_causes: bool = False  # whether the graph gives `cause`
 
     @property
     def gives_labels(self) -> bool:

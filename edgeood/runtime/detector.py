@@ -21,7 +21,7 @@ from edgeood.runtime.base import Runtime
 from edgeood.runtime.behind_front import BehindFront
 from edgeood.runtime.description import Description, model_path
 from edgeood.runtime.glimpse import glimpse
-from edgeood.runtime.result import UNREADABLE_REASON, Result
+from edgeood.runtime.result import UNREADABLE_REASON, USUAL_CAUSE, Result
 
 # What an unreadable image's outputs hold: by name and, for all the others, by their kind of number.
 _UNREADABLE = {
@@ -31,6 +31,8 @@ _UNREADABLE = {
     names.P_VALUE: 0.0,
     names.REASON: UNREADABLE_REASON,
     names.OWN_REASON: UNREADABLE_REASON,
+    names.CAUSE: USUAL_CAUSE,
+    names.OWN_CAUSE: USUAL_CAUSE,
 }
 _NOTHING = {"f": np.nan, "i": -1, "O": None}
 _MOST_BOXES = 128  # in one batch; a detector's output before its suppression would fill the memory
@@ -144,7 +146,7 @@ class Detector:
         outputs = (self._runtime if spec is self._description.input or not self._front else self._front).run(inputs)
         if self._own_threshold is not None:
             outputs[names.IS_OOD] = outputs[names.OOD_SCORE] > self._own_threshold
-            if (refusal := self._description.refusal) is not None:
+            if (refusal := self._description.refusal) is not None and names.DOUBT in outputs:
                 outputs[names.IS_ACCEPTED] = ~outputs[names.IS_OOD] & (outputs[names.DOUBT] <= refusal.doubt_threshold)
         if not self._description.has_classes:
             outputs[names.GLIMPSE] = glimpse(inputs, spec, self._description.input_range)

@@ -25,10 +25,12 @@ class _Columns:
     time: float | None
     doubt: float | None
     is_accepted: bool
+    cause: str | None
 
 
 _COLUMNS = tuple(_Columns.__dataclass_fields__)
 UNREADABLE_REASON = names.REASONS.index("unreadable or not finite")
+USUAL_CAUSE = names.CAUSES.index(names.UNFAMILIAR)
 _USUAL_REASON = names.REASONS.index("unlike the calibration images")
 
 
@@ -95,13 +97,14 @@ class Result:
     @property
     def reason(self) -> Any:
         """Why it is flagged, in words, and None if it is not."""
-        codes = np.where(self._is_valid, _USUAL_REASON, UNREADABLE_REASON)
-        stated = self._arrays.get(names.OWN_REASON, self._arrays.get(names.REASON))
-        # In a graph of an earlier release, an output of that name is the network's own.
-        if stated is not None and stated.dtype.kind == "i" and stated.shape == (len(self), 1):
-            # The graph gives 0 for what it accepts, and a lower threshold may flag that.
-            codes = np.where(np.isin(stated[:, 0], range(1, len(names.REASONS))), stated[:, 0], codes)
-        return self._shaped([names.REASONS[code] for code in np.where(self._arrays[names.IS_OOD][:, 0], codes, 0)])
+        usual = np.where(self._is_valid, _USUAL_REASON, UNREADABLE_REASON)
+        return self._in_words(self._codes(names.REASON), names.REASONS, usual)
+
+    @property
+    def cause(self) -> Any:
+        """What is wrong with it, in a word. None if it is not flagged, or the graph gives no cause."""
+        codes = self._codes(names.CAUSE)
+        return self._in_words(codes, names.CAUSES, 0 if codes is None else USUAL_CAUSE)
 
     @property
     def heatmap(self) -> Any:
@@ -233,6 +236,17 @@ class Result:
         else:
             confidence = 1 / np.exp(logits - largest[:, None]).sum(axis=1)
         return np.where(valid, logits.argmax(axis=1), -1), np.where(valid, confidence, 0.0)
+
+    def _codes(self, name: str) -> Array | None:
+        """In a graph of an earlier release, an output of that name is the network's own."""
+        stated = self._arrays.get(names.PREFIX + name, self._arrays.get(name))
+        is_ours = stated is not None and stated.dtype.kind == "i" and stated.shape == (len(self), 1)
+        return stated[:, 0] if stated is not None and is_ours else None
+
+    def _in_words(self, codes: Array | None, words: Sequence[str | None], usual: Array | int) -> Any:
+        """The graph gives 0 for what it accepts, and a lower threshold may flag that."""
+        known = usual if codes is None else np.where((codes > 0) & (codes < len(words)), codes, usual)
+        return self._shaped([words[code] for code in np.where(self._arrays[names.IS_OOD][:, 0], known, 0)])
 
     def _shaped(self, values: Any) -> Any:
         if not self._single:

@@ -88,8 +88,10 @@ def picture_and_texture(anatomy: Anatomy) -> dict[str, list[Feature]]:
 
 
 def view_feature(anatomy: Anatomy, cells: int) -> Feature | None:
-    if (layout := anatomy.pixels) is None:
-        return None
+    return None if anatomy.pixels is None else view_of(anatomy.pixels, cells)
+
+
+def view_of(layout: PixelLayout, cells: int) -> Feature:
     return Feature(
         f"view {cells} {layout}", layout.view_width(cells), lambda op: layout.view(op, cells), shows_layout=True
     )

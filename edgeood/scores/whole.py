@@ -11,6 +11,7 @@ from onnx_ir import Value
 
 from edgeood.scores import guards
 from edgeood.scores.base import Score, Statistics
+from edgeood.scores.causes import Causes
 from edgeood.scores.conditions import Appearance, Condition, Measures, emit_nearest, emit_parts
 from edgeood.scores.doubt import Doubt
 from edgeood.scores.features import ScoreBuilder, picture_statistics, reject_features
@@ -38,6 +39,11 @@ class Fitted:
     conditions: tuple[Condition, ...] = ()  # none where the method gives its own score
     rejects: Rejects | None = None
     doubt: Doubt | None = None  # a classifier's second verdict, which is no part of the score
+    causes: Causes | None = None  # nor are these
+
+    @property
+    def has_view(self) -> bool:
+        return any(guards.VIEW.name in each.guards for each in self.conditions)
 
 
 @dataclass(frozen=True)
@@ -68,6 +74,16 @@ def emit_whole(op: ScoreBuilder, score: Score, fitted: Fitted) -> WholeScore:
 
 def emit_largest(op: ScoreBuilder, whole: WholeScore) -> Value:
     return whole.values if len(whole.parts) == 1 else op.ReduceMax(whole.values, axes=[1])
+
+
+def emit_cause(op: ScoreBuilder, score: Score, fitted: Fitted, whole: WholeScore) -> Value | None:
+    if fitted.causes is None or score.anatomy.pixels is None:
+        return None
+    unlike = None
+    if fitted.has_view and whole.measures is not None:  # a fault may take a frame to another condition
+        unlike = op.MatMul(whole.measures.columns, whole.measures.readouts[guards.VIEW.name])
+        unlike = unlike if whole.nearest is None else op.ReduceMin(unlike, axes=[1])
+    return fitted.causes.emit(op, score.anatomy.pixels, unlike)
 
 
 def emit_measures(

@@ -12,8 +12,9 @@ from typing import Any
 import pyds
 from gi.repository import Gst
 
-TYPES = {"logits": ctypes.c_float, "ood_score": ctypes.c_float, "is_ood": ctypes.c_int32}
+TYPES = {"logits": ctypes.c_float, "ood_score": ctypes.c_float, "is_ood": ctypes.c_int32, "cause": ctypes.c_int32}
 TYPES.update(doubt=ctypes.c_float, is_accepted=ctypes.c_int32)  # a classifier's
+CAUSES = (None, "covered", "dark", "overexposed", "blurred", "hazy", "noisy", "moved", "unfamiliar")
 WORST_SCORE = ctypes.c_float(1e38).value  # what the graph gives when the network's values are not finite
 
 
@@ -24,6 +25,7 @@ class Verdict:
     is_ood: bool
     is_accepted: bool  # whether to act on the class
     doubt: float | None
+    cause: str | None  # of a flag
 
 
 def print_verdicts(_pad: Any, info: Any, labels: Sequence[str] = ()) -> Any:
@@ -69,7 +71,8 @@ def attached_verdicts(user_meta_list: Any) -> Iterator[Verdict]:
         if outputs is not None:
             score, is_ood = outputs["ood_score"][0], bool(outputs["is_ood"][0])
             is_accepted, doubt = outputs.get("is_accepted", [not is_ood])[0], outputs.get("doubt", [None])[0]
-            yield Verdict(class_index(outputs.get("logits", []), score), score, is_ood, bool(is_accepted), doubt)
+            chosen, cause = class_index(outputs.get("logits", []), score), CAUSES[int(outputs.get("cause", [0])[0])]
+            yield Verdict(chosen, score, is_ood, bool(is_accepted), doubt, cause)
 
 
 def read_outputs(tensors: Any) -> dict[str, list[float]] | None:

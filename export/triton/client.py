@@ -30,10 +30,11 @@ def main() -> None:
         request = grpc.InferInput(input_name, batch.shape, np_to_triton_dtype(batch.dtype))
         request.set_data_from_numpy(batch)
         reply = client.infer(given.model, [request])
-        wanted = ["ood_score", "is_ood", *["logits"] * description.has_classes]
+        wanted = ["ood_score", "is_ood", *["logits"] * description.has_classes, *["cause"] * description.has_causes]
         outputs = {name: reply.as_numpy(name) for name in wanted + ["doubt", "is_accepted"] * bool(description.refusal)}
         result = edgeood.Result(outputs, description.classes.names, single=True, kind=description.kind)
-        verdict = "unfamiliar" if result.is_ood else (result.label or "familiar") if result.is_accepted else "refused"
+        verdict = (result.label or "familiar") if result.is_accepted else "refused"
+        verdict = (result.cause or "unfamiliar") if result.is_ood else verdict
         print(path, verdict, f"{result.ood_score:.2f}")
 
 

@@ -1,6 +1,8 @@
 """Writing frames to a lossless video, so that a calibration sees the very pixels that a watch will."""
 
-from collections.abc import Iterable
+import threading
+from collections.abc import Generator, Iterable
+from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 
@@ -10,8 +12,33 @@ import numpy as np
 from edgeood.data.rasters import as_image
 from edgeood.data.video import Frame
 from edgeood.errors import EdgeoodError
+from edgeood.monitoring.sources.feeds import Feed
+from edgeood.monitoring.sources.shots import Shot
+from edgeood.monitoring.watching import require_not_lost
+from edgeood.progress import log
 
 _TICK = Fraction(1, 1000)  # seconds; Matroska's own
+
+
+def live_frames(feed: Feed, arrived: threading.Event) -> Generator[Frame, None, None]:
+    """For ever. A source that gives no first frame is an error."""
+    feed.start()
+    has_begun = False
+    try:
+        while arrived.wait():
+            arrived.clear()
+            for each in feed.take():
+                if isinstance(each, Shot):
+                    if isinstance(frame := each.image(), Frame) and frame.error is None:
+                        has_begun = True
+                        yield frame
+                elif not has_begun:
+                    require_not_lost([replace(each, camera=feed.name)])
+                elif each.event == "lost":
+                    log.warning("Lost %s: %s. Connecting again.", feed.name, each.reason)
+    finally:
+        feed.stop()
+        feed.join(1)
 
 
 def write_recording(path: Path, frames: Iterable[Frame]) -> None:

@@ -1,0 +1,1 @@
+"""Watching cameras: their sources, their episodes and drift, and the places that events go to."""
