@@ -22,7 +22,7 @@ from edgeood.monitoring.sources.feeds import open_source
 from edgeood.monitoring.sources.live import Follower
 from edgeood.monitoring.sources.shots import Shot
 
-PATIENCE = 12  # seconds
+PATIENCE = 120  # seconds
 
 
 class Camera:

@@ -44,7 +44,9 @@ class Pacer:
         if packet.is_keyframe and (self.period or keys_only) and not any(each.key_frame for each in frames):
             # A decoder holds frames back until later ones come. Once emptied, it needs this key frame again.
             self._pending, self._has_gap = [packet], True
-            frames += self._codec.decode(None)
+            for frame in self._codec.decode(None):
+                frame.time_base = packet.time_base  # before version 19, PyAV takes it from the packet that it is given
+                frames.append(frame)
         if is_due and frames:  # the schedule follows the key frames, so that they keep falling due
             is_on_time = not packet.is_keyframe and time < self._due + self.period
             self._due = self.period + (self._due if is_on_time else max(time, self._due - _DRIFT * self.period))
