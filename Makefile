@@ -19,10 +19,10 @@ test: .venv/ready $(ONNXRUNTIME_ROOT)
 	.venv/bin/lint-imports --no-cache
 	ONNXRUNTIME_ROOT=$(ONNXRUNTIME_ROOT) .venv/bin/pytest -q -n auto --maxprocesses 4
 
-# JetPack 6's set-up: Python 3.10, ONNX Runtime 1.23 and no torch. It tests the built wheel, not the checkout.
+# JetPack 6's set-up: Python 3.10, ONNX Runtime 1.23, NumPy 1 and no torch. It tests the built wheel, not the checkout.
 test-jetpack:
 	$(JETPACK_PYTHON) -m venv .venv-jetpack
-	.venv-jetpack/bin/pip install -q ".[test]" "onnxruntime==1.23.*"
+	.venv-jetpack/bin/pip install -q ".[test,deepstream]" "onnxruntime==1.23.*"
 	.venv-jetpack/bin/pytest -q -n auto --maxprocesses 4
 
 # The built wheel on aarch64 wheels under qemu, against this machine. It needs Debian 12's apt.

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from edgeood.monitoring.events import Event
     from edgeood.monitoring.monitor import Monitor
     from edgeood.runtime.detector import Detector, load
+    from edgeood.runtime.in_ultralytics import with_verdicts
     from edgeood.runtime.result import Result
 
 __all__ = [
@@ -38,11 +39,13 @@ __all__ = [
     "load",
     "triton",
     "update",
+    "with_verdicts",
 ]
 _HOMES = {
     "load": "runtime.detector",
     "Detector": "runtime.detector",
     "Result": "runtime.result",
+    "with_verdicts": "runtime.in_ultralytics",
     "Monitor": "monitoring.monitor",
     "Event": "monitoring.events",
 }

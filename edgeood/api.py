@@ -74,6 +74,7 @@ def export(
     channel_order: Literal["rgb", "bgr"] | None = None,
     layout: Literal["chw", "hwc"] | None = None,
     bit_depth: int | None = None,
+    feed: Mapping[str, Any] | None = None,
     runtime: RuntimeName = "auto",
     gpu: int | None = None,
     cache: bool = True,
@@ -123,6 +124,7 @@ def export(
         channel_order: What the network takes.
         layout: How a flat input holds a colour picture.
         bit_depth: How many bits the pictures that come in 16 really have. Default: as `data` shows.
+        feed: The values of inputs other than the image, by name: arrays, or lists of numbers and words like `width`.
         runtime: Where the network runs during calibration.
         gpu: A GPU's number. Giving one rules the CPU out.
         cache: Keep features on disk for later runs.
@@ -197,6 +199,7 @@ def calibrate(
     channel_order: Literal["rgb", "bgr"] | None = None,
     layout: Literal["chw", "hwc"] | None = None,
     bit_depth: int | None = None,
+    feed: Mapping[str, Any] | None = None,
     runtime: RuntimeName = "auto",
     gpu: int | None = None,
     cache: bool = True,
@@ -310,6 +313,7 @@ def compare(
     channel_order: Literal["rgb", "bgr"] | None = None,
     layout: Literal["chw", "hwc"] | None = None,
     bit_depth: int | None = None,
+    feed: Mapping[str, Any] | None = None,
     runtime: RuntimeName = "auto",
     gpu: int | None = None,
     cache: bool = True,
@@ -375,6 +379,7 @@ def inspect(
     channel_order: Literal["rgb", "bgr"] | None = None,
     layout: Literal["chw", "hwc"] | None = None,
     bit_depth: int | None = None,
+    feed: Mapping[str, Any] | None = None,
 ) -> ModelInfo | BundleInfo:
     """For a model, its candidate and chosen taps. For an exported folder, how it was made."""
     request = _request(locals(), "model")

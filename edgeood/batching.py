@@ -10,8 +10,6 @@ from edgeood.arrays import Array
 
 _KEY = "edgeood_one_at_a_time"  # in the graph's metadata, so that every copy of the graph says so
 
-Run = Callable[[Array], dict[str, Any]]
-
 
 def mark_one_at_a_time(metadata: MutableMapping[str, str], ragged: Sequence[str]) -> None:
     """`ragged` names the outputs that lack a batch axis, or whose size depends on the image."""
@@ -26,9 +24,9 @@ def ragged_outputs(metadata: Mapping[str, str]) -> list[str]:
     return list(json.loads(metadata.get(_KEY, "[]")))
 
 
-def run_singly(run: Run, inputs: Array, ragged: Collection[str]) -> dict[str, Array]:
-    """A ragged output becomes an array of objects, with each image's own output as an entry."""
-    results = [run(inputs[row : row + 1]) for row in range(len(inputs))]
+def run_singly(run: Callable[[slice], dict[str, Any]], count: int, ragged: Collection[str]) -> dict[str, Array]:
+    """`run` takes the rows to run. A ragged output becomes an array of objects, with each image's own as an entry."""
+    results = [run(slice(row, row + 1)) for row in range(count)]
     return {name: _joined([each[name] for each in results], is_ragged=name in ragged) for name in results[0]}
 
 

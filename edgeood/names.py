@@ -36,6 +36,7 @@ OWN_CAUSE = f"{PREFIX}{CAUSE}"
 PARTS = f"{PREFIX}parts"  # the tensor of which the largest is the score
 SECOND_OPINION = f"{PREFIX}second_opinion"  # its features
 GLIMPSE = f"{PREFIX}glimpse"  # a few of the input's values, by which a monitor tells scenes apart without logits
+PLACEMENT = f"{PREFIX}placement"  # of each picture in the input, where boxes are to be found
 METADATA_KEY = "edgeood"
 
 MODEL_FILE = "model.onnx"

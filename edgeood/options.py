@@ -1,6 +1,7 @@
 """What users say about their model, and the paths that they give."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,7 @@ class ModelOptions:
     pad_value: int | None = None
     pad_after: bool | None = None
     layout: str | None = None
+    feed: Mapping[str, Any] = field(default_factory=dict)  # the values of further inputs, by name
     second_opinion: Any = None  # another model
     is_second_opinion: bool = False  # then it takes a modest size, and ImageNet's normalisation unless it has its own
     as_version_1: bool = False  # for such a calibration: no Ultralytics preprocessing, and logits as found then

@@ -37,7 +37,7 @@ def stand_in(monkeypatch):
 
     def load(model):
         session = networks.session(model)
-        return lambda batch: networks.run(session, batch)
+        return lambda *inputs: networks.run(session, *inputs)
 
     yield stand_in_gpu.install(monkeypatch, load)
     gc.collect()  # engines must be freed by the driver that made them

@@ -138,11 +138,12 @@ def session(model, options=None):
     return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
 
 
-def run(model, batch):
+def run(model, *inputs):
     """All outputs by name, with onnxruntime alone."""
     loaded = model if isinstance(model, onnxruntime.InferenceSession) else session(model)
     names = [each.name for each in loaded.get_outputs()]
-    return dict(zip(names, loaded.run(None, {loaded.get_inputs()[0].name: batch}), strict=True))
+    feeds = {each.name: value for each, value in zip(loaded.get_inputs(), inputs, strict=True)}
+    return dict(zip(names, loaded.run(None, feeds), strict=True))
 
 
 def run_unfused(model, batch):

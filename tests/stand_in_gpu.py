@@ -176,7 +176,7 @@ class StandInTensorRT:
         if self.start_failure:
             logger.log(self.ILogger.Severity.ERROR, self.start_failure)
             raise TypeError("pybind11::init(): factory function returned nullptr")
-        profile = SimpleNamespace(set_shape=lambda _name, *shapes: setattr(profile, "shapes", shapes))
+        profile = SimpleNamespace(shapes={}, set_shape=lambda name, *shapes: profile.shapes.update({name: shapes}))
         config = SimpleNamespace(
             clear_flag=lambda _: None,
             add_optimization_profile=lambda _: None,
@@ -201,8 +201,8 @@ class StandInTensorRT:
     def OnnxParser(self, network, _logger):
         def parse(path):
             network.model = onnx.load(path)
-            source = network.model.graph.input[0]
-            network.get_input = lambda _: SimpleNamespace(name=source.name, shape=_shape(source, -1))
+            inputs = [SimpleNamespace(name=each.name, shape=_shape(each, -1)) for each in network.model.graph.input]
+            network.get_input, network.num_inputs = inputs.__getitem__, len(inputs)
             return True
 
         return SimpleNamespace(supports_operator=lambda _: True, parse_from_file=parse)
@@ -222,7 +222,7 @@ class _Engine:
     def __init__(self, library, model):
         self._library, self._driver, self._compute = library, library.driver, library.load(model)
         self._gpu = self._driver.contexts[-1]
-        self._input = model.graph.input[0].name
+        self._inputs = [each.name for each in model.graph.input]
         self._tensors = {each.name: each for each in (*model.graph.input, *model.graph.output)}
         self._shapes = json.loads(model.metadata_props[0].value)
         self._addresses, self._rows, self._is_warm = {}, None, False
@@ -235,10 +235,10 @@ class _Engine:
         return list(self._tensors)[index]
 
     def get_tensor_mode(self, name):
-        return "INPUT" if name == self._input else "OUTPUT"
+        return "INPUT" if name in self._inputs else "OUTPUT"
 
-    def get_tensor_profile_shape(self, _name, _profile):
-        return self._shapes
+    def get_tensor_profile_shape(self, name, _profile):
+        return self._shapes[name]
 
     def get_tensor_shape(self, name):
         return _shape(self._tensors[name], self._rows)
@@ -246,9 +246,9 @@ class _Engine:
     def get_tensor_dtype(self, name):
         return SimpleNamespace(name=onnx.TensorProto.DataType.Name(self._tensors[name].type.tensor_type.elem_type))
 
-    def set_input_shape(self, _name, shape):
+    def set_input_shape(self, name, shape):
         self._rows, self._is_warm = shape[0], False
-        return 1 <= shape[0] <= self._shapes[2][0] and list(shape[1:]) == self._shapes[2][1:]
+        return 1 <= shape[0] <= self._shapes[name][2][0] and list(shape[1:]) == self._shapes[name][2][1:]
 
     def set_tensor_address(self, name, address):
         self._addresses[name] = address
@@ -264,10 +264,10 @@ class _Engine:
                 return False
         self._is_warm = True
         views = {name: self._view(name) for name in self._tensors}
-        inputs = views.pop(self._input)
+        inputs = [views.pop(name) for name in self._inputs]
 
         def work():
-            for name, array in self._library.damage(inputs, self._compute(inputs)).items():
+            for name, array in self._library.damage(inputs[0], self._compute(*inputs)).items():
                 views[name][...] = array
 
         self._driver.enqueue(stream, "execution", work)

@@ -148,3 +148,14 @@ def test_igeood_does_not_invert_when_the_data_covers_few_classes(export, save):
     unsure = np.eye(1000)[random.integers(1000, size=100)] * 5 + random.random((100, 1000))
     out = export(save(g.model(scores=["N", 1000])), sure[0], method="igeood")
     assert edgeood.evaluate(out, sure[1], unsure).ood[0].auroc > 0.95
+
+
+@pytest.mark.parametrize("classes", [2, 10])
+def test_igeood_does_not_invert_when_the_data_has_one_class_of_which_the_model_is_unsure(export, save, classes):
+    g = networks.Graph(["N", classes])
+    g.Gemm(g.Relu(g.input), np.eye(classes), name="scores")
+    random = np.random.default_rng(0)
+    own = [np.eye(classes)[0] * 2 + random.random((100, classes)) for _ in range(2)]
+    others = np.eye(classes)[random.integers(1, classes, size=100)] * 9 + random.random((100, classes))
+    out = export(save(g.model(scores=["N", classes])), own[0], method="igeood")
+    assert edgeood.evaluate(out, own[1], others).ood[0].auroc > 0.95

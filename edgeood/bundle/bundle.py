@@ -23,6 +23,7 @@ from edgeood.graph.inputs import take_pixels, without_front
 from edgeood.graph.probe import probe_inputs
 from edgeood.options import StrPath
 from edgeood.progress import printable
+from edgeood.runtime.as_written import as_worked_on, as_written
 from edgeood.runtime.description import Description, model_path
 from edgeood.runtime.migration import REASON_NODES_KEY
 from edgeood.scores import METHODS
@@ -41,7 +42,8 @@ class Bundle:
         path = model_path(bundle)
         check_seal(path)
         graph = io.load(path)
-        return cls(graph, Description.from_metadata(graph.metadata_props, path), path)
+        description = Description.from_metadata(graph.metadata_props, path)
+        return cls(as_worked_on(graph, description), description, path)
 
     @property
     def folder(self) -> Path:
@@ -131,7 +133,7 @@ class Bundle:
         """Save the graph there with its description and its checksum."""
         self.graph.metadata_props.update(self.description.to_metadata())
         self.graph.producer_name, self.graph.producer_version = "edgeood", names.VERSION
-        io.save(self.graph, path := folder / names.MODEL_FILE, with_maps=with_maps)
+        io.save(as_written(self.graph, self.description), path := folder / names.MODEL_FILE, with_maps=with_maps)
         seal(path)
         return replace(self, path=path)
 

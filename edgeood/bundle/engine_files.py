@@ -63,7 +63,7 @@ def write_engine(
     engine = build_engine(bundle.graph, gpu, opt_batch=opt_batch, max_batch=max_batch, timing_cache=timings)
     difference = None
     if gpu is not None and reference is not None:
-        running, reduced = EngineRuntime(engine.plan, gpu), is_reduced(bundle.graph.graph)
+        running, reduced = EngineRuntime(engine.plan, gpu, engine.metadata), is_reduced(bundle.graph.graph)
         own = compared_outputs(bundle.network(), description)
         difference = check_engine(running, reference, description, reduced=reduced, images=images, own=own)
 
@@ -76,7 +76,7 @@ def write_engine(
         engine_sha256=hashlib.sha256(engine.plan).hexdigest(),
         opt_batch=opt_batch,
         max_batch=max_batch,
-        metadata=description.to_metadata(),
+        metadata=engine.metadata | description.to_metadata(),
         hardware=hardware,
     ).save(scratch)
     return EngineSummary(version, name, opt_batch, max_batch, difference)

@@ -35,7 +35,7 @@ def _grain(shape: tuple[int, ...], random: Generator, deviation: float) -> Array
 
 
 def _tint(pixels: Array, random: Generator, deviation: float) -> Array:
-    return np.exp(random.normal(0, deviation, pixels.shape[2])).astype(np.float32)
+    return np.asarray(np.exp(random.normal(0, deviation, pixels.shape[2])).astype(np.float32))
 
 
 def _cover(pixels: Array, random: Generator) -> Array:

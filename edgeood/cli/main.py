@@ -91,7 +91,8 @@ def calibrate(model: str, data: Any, out: str, as_json: bool, **options: Any) ->
     result = call(edgeood.calibrate, model, data, out, **options)
     weights = ["--weights", options["weights"]] if options["weights"] else []
     frames = ["--input", options["input"]] if options["input"] else []
-    step = printing.next_step("export", model, *weights, *frames, "--calibration", out, "-o", "out")
+    feeds = [word for name, value in (options["feed"] or {}).items() for word in ("--feed", f"{name}={value}")]
+    step = printing.next_step("export", model, *weights, *frames, *feeds, "--calibration", out, "-o", "out")
     printing.show(result, as_json, lambda _: printing.detector(result) + step)
 
 

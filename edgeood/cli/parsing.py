@@ -89,6 +89,12 @@ def images_option(*names: str, **settings: Any) -> Decorator:
     return click.option(*names, multiple=True, callback=unwrap, **settings)
 
 
+def _by_name(_ctx: click.Context, _option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str] | None:
+    if not all("=" in text for text in texts):
+        raise click.BadParameter("it takes NAME=VALUES, like sizes=height,width")
+    return dict(text.split("=", 1) for text in texts) or None
+
+
 def given(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None and value != ()}
 
@@ -149,6 +155,13 @@ model_options = group(
     option("--std", type=fraction, multiple=True, metavar="R G B", help="Likewise. 1/255 gives raw pixel values."),
     option("--channel-order", type=click.Choice(["rgb", "bgr"]), help="What the network takes. Default: rgb."),
     option("--layout", type=click.Choice(["chw", "hwc"]), help="How a flat input holds a colour picture."),
+    option(
+        "--feed",
+        multiple=True,
+        callback=_by_name,
+        metavar="NAME=VALUES",
+        help="For a further input: a .npy file, or numbers and words like width,height. It may be repeated.",
+    ),
     option("--bit-depth", type=int, metavar="N", help="Of pictures that come in 16 bits. Default: as --data shows."),
 )
 input_option = option(

@@ -66,6 +66,8 @@ def _rows(detector: "Detector", inputs: Sequence[str], every: int, folder: str |
             row = result.to_dict() | {"path": result.path or f"{group}[{index}]"}
             if result.trajectory is not None:
                 row["trajectory"] = [value if np.isfinite(value) else None for value in result.trajectory.tolist()]
+            if result.boxes is not None:
+                row["boxes"] = result.boxes.to_dicts()
             if saver:
                 source = Path(result.path or (group if isinstance(group, str) else "array")).stem
                 stem = source if result.path else f"{source}-{index:06}"
@@ -94,7 +96,7 @@ def _lines(row: dict[str, Any], form: Form, *, is_first: bool) -> list[str]:
     if form == "table":
         header = _LINE.format("Verdict", "Score", "Doubt", "Confidence", "Label", "Cause", "Reason", "Path")
         return [header] * is_first + [printable(_table_line(row))]
-    cells = {name: value for name, value in row.items() if name not in ("trajectory", "error")}
+    cells = {name: value for name, value in row.items() if name not in ("trajectory", "boxes", "error")}
     cells |= {f"trajectory_{layer}": value for layer, value in enumerate(row.get("trajectory", ()))}
     cells["error"] = row.get("error")
     return [csv_line(cells)] * is_first + [csv_line(cells.values())]

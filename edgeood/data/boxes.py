@@ -31,9 +31,9 @@ class Crop:
 
 
 def read_boxes(given: Any) -> list[Box]:
-    """From an array, a tensor on any device, or a list of rows. One box may come alone."""
+    """From an array, a tensor on any device, a list of rows, or a result's boxes. One box may come alone."""
     with explained("Cannot read the boxes", _FORM):
-        boxes = np.array(_plain(given), np.float64)
+        boxes = np.array(_plain(getattr(given, "xyxy", given)), np.float64)
     if boxes.shape[:1] == (0,):
         return []
     if boxes.ndim not in (1, 2) or boxes.shape[-1] != 4:

@@ -17,7 +17,7 @@ from edgeood.arrays import Array, Shape, spread
 from edgeood.data.allowance import Allowance
 from edgeood.data.boxes import Crop
 from edgeood.data.cutting import Cutter
-from edgeood.data.images import highest_value, is_frame, read_pixels
+from edgeood.data.images import highest_value, is_frame, read_sized
 from edgeood.data.preprocessing import InputSpec
 from edgeood.data.rasters import interleaved
 from edgeood.data.sharing import cores, work_alone
@@ -40,6 +40,7 @@ class Batch:
     errors: dict[int, str] = field(default_factory=dict)  # rows that could not be read, and why; they hold zeros
     is_damaged: bool = False  # whether any of those is more than foreign
     moments: list[tuple[int, float | None] | None] | None = None  # each video frame's number and time
+    sizes: dict[int, tuple[int, int]] = field(default_factory=dict)  # each picture's own height and width, by row
 
     @classmethod
     def of(cls, inputs: Array) -> "Batch":
@@ -127,7 +128,7 @@ class Images(Dataset):
             try:
                 if isinstance(item, UnreadableImageError):
                     raise item
-                content = self._load(item, spec, batch.inputs[row], allowance)
+                content, batch.sizes[row] = self._load(item, spec, batch.inputs[row], allowance)
                 batch.digests[row] = _digest(content) if digests else 0
             except UnreadableImageError as error:
                 batch.inputs[row], batch.errors[row] = 0, str(error)
@@ -225,8 +226,8 @@ class Images(Dataset):
         inputs = np.empty((len(groups), *spec.shape), spec.dtype)
         return Batch(inputs, groups, np.zeros(len(groups), np.int64), paths, moments=moments)
 
-    def _load(self, item: Any, spec: InputSpec, out: Array, allowance: Allowance) -> Array:
-        """Write one input into `out`, and return what identifies the image."""
+    def _load(self, item: Any, spec: InputSpec, out: Array, allowance: Allowance) -> tuple[Array, tuple[int, int]]:
+        """Write one input into `out`. Return what identifies the image, and its size unless it came prepared."""
         if _is_float(item):
             if item.shape != spec.shape or spec.dtype != "float32":
                 raise EdgeoodError(
@@ -235,12 +236,12 @@ class Images(Dataset):
                 )
             with np.errstate(over="ignore"):  # what float32 cannot hold becomes infinite, and is flagged
                 out[...] = item
-            return out
+            return out, (0, 0)
         steps, ready = spec.require_preprocessing(), self.ready_frames or spec.dtype == "uint8"
         picture = Path(item) if isinstance(item, str) else item
-        pixels = read_pixels(picture, steps, ready_frames=ready, allowance=allowance)
+        pixels, size = read_sized(picture, steps, ready_frames=ready, allowance=allowance)
         steps.normalise(pixels, out)
-        return pixels
+        return pixels, size
 
 
 class Stream(Dataset):

@@ -15,6 +15,7 @@ from edgeood.errors import raise_if_exhausted
 
 # FFmpeg goes by a file's content, whatever its name. None of these formats can name another file or a URL.
 _FORMATS = "mov,matroska,avi,flv,asf,mpegts,mpeg,mpegvideo,m4v,h264,hevc,mjpeg,jpeg_pipe,ogg,yuv4mpegpipe"
+_FORMATS += ",dhav,ifv,dv,ivf,mxf,nut"
 _STATE_THEIR_LENGTH = ("mov", "matroska", "avi", "flv", "asf")  # of the others, it is estimated from what is there
 _SKIP_DAMAGE = ("matroska", "flv")  # their readers look for the next whole part, and raise nothing
 _LONGEST_HEADER = 256  # bytes between two packets
@@ -26,6 +27,22 @@ ANY_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__versio
 class Fault(Enum):
     DAMAGED = auto()
     CUT_SHORT = auto()
+
+
+class _Joins:
+    """MPEG-TS counts its packets, and FFmpeg flags a break in the count up to two pictures early.
+
+    Where a key frame starts there, one segment was joined to another, and nothing is missing that a picture needs.
+    """
+
+    def __init__(self) -> None:
+        self._since_break: int | None = None
+
+    def follows_a_loss(self, packet: "av.Packet[Any]") -> bool:
+        since = None if self._since_break is None else self._since_break + 1
+        is_loss = since == 2 and not packet.is_keyframe
+        self._since_break = 0 if packet.is_corrupt and since != 1 else since
+        return is_loss
 
 
 class VideoFile:
@@ -63,7 +80,7 @@ class VideoFile:
     def frames(self) -> Iterator[av.VideoFrame | Fault]:
         """Each frame, or what is wrong in its place."""
         end = video_end = 0.0  # seconds
-        place, has_skipped = None, False
+        place, has_skipped, has_begun, joins = None, False, False, _Joins()
         try:
             for packet in self._container.demux():  # the sound too, since the stated length may be the sound's
                 stamp, unit = packet.dts if packet.pts is None else packet.pts, float(packet.time_base or 0)
@@ -74,7 +91,13 @@ class VideoFile:
                     place = max(place or 0, packet.pos) + packet.size
                 if not is_of(packet, self._video) or (not packet.size and stamp is not None):
                     continue
-                if has_skipped and start > video_end + self.period:  # time alone may jump, at a varying rate
+                has_begun |= packet.is_keyframe
+                if not has_begun:  # a recording may start between key frames, with pictures that cannot be made
+                    self._packets += 1
+                    continue
+                is_lost = self._format == "mpegts" and joins.follows_a_loss(packet)
+                # Time alone may jump, at a varying rate.
+                if is_lost or (has_skipped and start > video_end + self.period):
                     yield Fault.DAMAGED
                 video_end, has_skipped = max(video_end, stop), False
                 yield from self._decode(packet)
@@ -92,7 +115,7 @@ class VideoFile:
         except av.FFmpegError as error:
             raise_if_exhausted(error)
             return [Fault.DAMAGED]
-        if packet.is_corrupt:
+        if packet.is_corrupt and self._format != "mpegts":
             return [Fault.DAMAGED] * max(len(frames), 1)
         return [Fault.DAMAGED if each.is_corrupt else each for each in frames]
 

@@ -3,8 +3,10 @@
 import importlib
 import io
 import stat
+import threading
+import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from math import prod
 from pathlib import Path
 
@@ -15,41 +17,52 @@ from edgeood.arrays import Array
 from edgeood.data.allowance import Allowance
 from edgeood.data.depth import WrongDepthError, is_deep_colour, read_deep_colour, to_8_bits, with_orientation
 from edgeood.data.preprocessing import Preprocessing
-from edgeood.data.rasters import Planes, as_image
+from edgeood.data.rasters import Planes, as_image, size_of
 from edgeood.errors import ForeignImageError, UnreadableImageError, raise_if_exhausted
 
 MAX_PIXELS = 120_000_000  # more than any camera's frame, and about 1 GB to decode and convert
 _LEAST_OVERSAMPLING = 4  # of a JPEG that is decoded at a fraction; with less, its pixels move by over a level or two
 
+_warning_filters = threading.RLock()  # they are the whole process's
+
 Picture = Path | bytes | Image.Image | Array
 
 
-def read_pixels(
+def read_pixels(picture: Picture | Planes, preprocessing: Preprocessing) -> Array:
+    return read_sized(picture, preprocessing)[0]
+
+
+def read_sized(
     picture: Picture | Planes,
     preprocessing: Preprocessing,
     *,
     ready_frames: bool = False,
     allowance: Allowance | None = None,
-) -> Array:
-    """uint8 [height, width, channels] at the network's size. With `ready_frames`, such an array is taken as it is."""
+) -> tuple[Array, tuple[int, int]]:
+    """uint8 [height, width, channels] at the network's size, and the upright picture's own height and width.
+
+    With `ready_frames`, an array of the network's size is taken as it is.
+    """
     if isinstance(picture, Planes):
-        return preprocessing.pixels(picture if preprocessing.depth == 3 else as_image(picture).convert("L"))
+        raster = picture if preprocessing.depth == 3 else as_image(picture).convert("L")
+        return preprocessing.pixels(raster), size_of(picture)
     if (ready_frames or not preprocessing.crops) and is_frame(picture, preprocessing):
-        return np.reshape(np.asarray(picture), (*preprocessing.size, -1))
+        return np.reshape(np.asarray(picture), (*preprocessing.size, -1)), preprocessing.size
     if isinstance(picture, np.ndarray) and _needs_no_decoding(picture, preprocessing):
-        return preprocessing.pixels(np.atleast_3d(np.asarray(picture))[..., : preprocessing.depth])
+        return preprocessing.pixels(np.atleast_3d(np.asarray(picture))[..., : preprocessing.depth]), size_of(picture)
     with ExitStack() as held:
 
         def wait_for_room(pixels: int) -> None:
             if allowance is not None:
                 held.enter_context(allowance.holding(pixels))
 
-        return preprocessing.pixels(_decode(picture, preprocessing, wait_for_room, may_shrink=True))
+        image, shrunk = _decode(picture, preprocessing, wait_for_room, may_shrink=True)
+        return preprocessing.pixels(image), (image.height * shrunk, image.width * shrunk)
 
 
 def read_whole(picture: Picture, preprocessing: Preprocessing) -> Image.Image:
     """At its own size, for boxes to be cut from."""
-    return _decode(picture, preprocessing, lambda _: None, may_shrink=False)
+    return _decode(picture, preprocessing, lambda _: None, may_shrink=False)[0]
 
 
 def is_frame(picture: object, preprocessing: Preprocessing) -> bool:
@@ -95,28 +108,33 @@ def _is_deep(pixels: Array) -> bool:
 
 def _decode(
     picture: Picture, preprocessing: Preprocessing, announce: Callable[[int], None], *, may_shrink: bool
-) -> Image.Image:
-    """Upright, loaded, and in the network's 8-bit mode. `announce` gets its number of pixels before they are read."""
+) -> tuple[Image.Image, int]:
+    """Upright, loaded, and in the network's 8-bit mode, and how many times smaller it was decoded than it is.
+
+    `announce` gets its number of pixels before they are read.
+    """
     if isinstance(picture, np.ndarray):
         announce(prod(picture.shape[:2]))
         with _as_unreadable(picture):
-            return _converted(_from_array(picture, preprocessing), preprocessing)
+            return _converted(_from_array(picture, preprocessing), preprocessing), 1
     with _as_unreadable(picture), _opened(picture) as image:
         is_deep = preprocessing.bit_depth not in (None, 16) and is_deep_colour(image)
         # OpenCV's filter reads single pixels, and not their means.
+        width = image.width
         if may_shrink and image is not picture and not is_deep and preprocessing.interpolation != "opencv":
             _decode_smaller(image, preprocessing)
+        shrunk = width // image.width
         announce(prod(image.size))
         if is_deep:
             converted = with_orientation(to_8_bits(read_deep_colour(image), preprocessing.bit_depth), image)
-            return _converted(ImageOps.exif_transpose(converted), preprocessing)
+            return _converted(ImageOps.exif_transpose(converted), preprocessing), 1
         if image is picture:  # the caller's own, which must stay as it is
             image.load()  # which turns a TIFF upright
             is_upright = image.getexif().get(ExifTags.Base.Orientation, 1) == 1  # or `exif_transpose` would copy it
-            return _converted(image if is_upright else ImageOps.exif_transpose(image), preprocessing)
+            return _converted(image if is_upright else ImageOps.exif_transpose(image), preprocessing), 1
         ImageOps.exif_transpose(image, in_place=True)
         image.load()
-        return _converted(image, preprocessing)
+        return _converted(image, preprocessing), shrunk
 
 
 def _from_array(picture: Array, preprocessing: Preprocessing) -> Image.Image:
@@ -135,8 +153,19 @@ def _opened(picture: Path | bytes | Image.Image) -> Iterator[Image.Image]:
         raise ValueError("a folder that cannot be read" if stat.S_ISDIR(mode) else "not a regular file")
     if isinstance(picture, Path) and picture.suffix.lower() in (".heic", ".heif"):
         _require_heic()
-    with Image.open(picture if isinstance(picture, Path) else io.BytesIO(picture)) as image:
+    with _by_our_own_limit():
+        image = Image.open(picture if isinstance(picture, Path) else io.BytesIO(picture))
+    is_large = prod(image.size) > (Image.MAX_IMAGE_PIXELS or MAX_PIXELS)  # then some decoders warn once more
+    with image, _by_our_own_limit() if is_large else nullcontext():
         yield _within_limit(image)
+
+
+@contextmanager
+def _by_our_own_limit() -> Iterator[None]:
+    """Pillow warns from 89 million pixels on."""
+    with _warning_filters, warnings.catch_warnings():
+        warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+        yield
 
 
 def _require_heic() -> None:

@@ -17,11 +17,13 @@ from edgeood.data.folders import find_images, has_image_suffix, has_video_suffix
 from edgeood.data.footage import in_parts, with_frames
 from edgeood.data.video import require_every
 from edgeood.data.yolo import NoLabelFilesError, labelled_crops
+from edgeood.data.yolo_sets import images_of_set
 from edgeood.errors import EdgeoodError, explained
 from edgeood.options import user_path
 from edgeood.progress import log
 
 _DEPTHS = (1, 3, 4)  # grey, colour, and colour with alpha
+_DATA_SETS = (".yaml", ".yml")
 _BYTES = (bytes, bytearray, memoryview)
 
 
@@ -92,7 +94,9 @@ def is_one_video(data: Any) -> bool:
 def is_one_image(data: Any, shape: Shape) -> bool:
     """Whether it is an image, as opposed to a collection that may happen to hold one."""
     if isinstance(data, str | PathLike):
-        return Path(data).is_file() and Path(data).suffix.lower() != ".npy" and not is_one_video(data)
+        return (
+            Path(data).is_file() and Path(data).suffix.lower() not in (".npy", *_DATA_SETS) and not is_one_video(data)
+        )
     if _is_array(data):
         array = _to_numpy(data)
         return array.shape == shape if array.dtype.kind == "f" else _is_one_picture(array)
@@ -157,6 +161,9 @@ def _read_path(path: Path, shape: Shape | None) -> Images:
         return _join([_read_path(Path(each), shape) for each in chosen])
     if not has_image_suffix(str(path)):
         _require_exists(path)
+    if path.suffix.lower() in _DATA_SETS:
+        named = images_of_set(path)
+        return _grouped(list(named), [""] * len(named), list(named.values()))
     if path.suffix.lower() != ".npy" or not path.is_file():
         return Images([str(path)])
     with explained(f"{path} is not a whole NumPy array", "Save it again with numpy.save."):

@@ -8,6 +8,8 @@ import numpy as np
 from edgeood.arrays import Array
 from edgeood.data.bands import Bands, byte_bands, pillows_bands
 from edgeood.data.filters import INTERPOLATIONS, Axis
+from edgeood.data.opencv_linear import by_opencv_linear
+from edgeood.data.placement import Placement
 from edgeood.data.rasters import Raster, interleaved, part_of, size_of
 from edgeood.data.resizing import by_bands, by_pillow
 from edgeood.errors import EdgeoodError, require_choice
@@ -44,7 +46,8 @@ class Preprocessing:
     crop_rounding: str = "even"  # of a half-pixel margin: torchvision rounds to even, transformers down
     bit_depth: int | None = None  # of pictures that come in 16 bits; None takes them all
     letterbox: Letterbox | None = None  # with one, `keep_ratio` has no effect
-    # Or "bands", Pillow's filters as 8-bit matrix products. A calibration keeps the one that it was made with.
+    # Or "bands", a filter as 8-bit matrix products, or "opencv", that library's own arithmetic for its own filter. A
+    # calibration keeps the one that it was made with.
     resizer: str = field(default="pillow", compare=False)
 
     def __post_init__(self) -> None:
@@ -56,7 +59,7 @@ class Preprocessing:
                 "A letterbox fits the whole picture in, and crops nothing. Leave out --resize and --crop."
             )
         require_choice("--interpolation", self.interpolation, INTERPOLATIONS)
-        require_choice("The resizer", self.resizer, ("pillow", "bands"))
+        require_choice("The resizer", self.resizer, ("pillow", "bands", "opencv"))
         require_choice("--channel-order", self.channels, ("rgb", "bgr", "gray"))
         require_choice("--bit-depth", 16 if self.bit_depth is None else self.bit_depth, range(8, 17))
         if min(self.size) < 1 or any(have < need for have, need in zip(self.resize, self.size, strict=True)):
@@ -103,6 +106,12 @@ class Preprocessing:
         if self.letterbox and self.letterbox.centred:
             return (self.size[0] - rows.kept) // 2, (self.size[1] - columns.kept) // 2
         return 0, 0
+
+    def placement(self, height: int, width: int) -> Placement:
+        rows, columns = self.axes(height, width)
+        top, left = self.corner(rows, columns)
+        scales = rows.resized / height, columns.resized / width
+        return Placement(height, width, *self.size, *scales, top - rows.first, left - columns.first)
 
     def bands(self, rows: Axis, columns: Axis) -> Bands:
         """The sums that `pixels` does, whether we do them or Pillow."""
@@ -152,6 +161,8 @@ class Preprocessing:
     def _kept(self, picture: Raster, rows: Axis, columns: Axis) -> Array:
         if rows.step == columns.step == 1:
             return part_of(picture, rows.wanted, columns.wanted)
+        if self.resizer == "opencv":
+            return by_opencv_linear(picture, rows, columns)
         if self._uses_bytes(rows, columns):
             return by_bands(picture, self.bands(rows, columns))
         return by_pillow(picture, rows, columns, self.interpolation, thin=self._is_thin(rows, columns))
@@ -198,6 +209,18 @@ class InputSpec:
         for frame, row in zip(frames, inputs, strict=True):
             steps.normalise(frame, row)
         return inputs
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """Height and width, as far as that can be told."""
+        if self.preprocessing is not None:
+            return self.preprocessing.size
+        height, width = (1, 1, *(self.shape[:-1] if self.shape[-1] in (1, 3) else self.shape))[-2:]
+        return height, width
+
+    def placement(self, height: int, width: int) -> Placement:
+        """Of a picture of that size. A size of 0 stands for an input that was prepared elsewhere."""
+        return self.require_preprocessing().placement(height, width) if height else Placement.unchanged(*self.size)
 
     def require_preprocessing(self) -> Preprocessing:
         if self.preprocessing is None:

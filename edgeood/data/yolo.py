@@ -1,8 +1,7 @@
 """Finding and reading YOLO label files."""
 
-import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +13,11 @@ from edgeood.errors import EdgeoodError, explained, some_of
 from edgeood.progress import log
 
 _FORM = (
-    "A line is `class x y width height`: the box's centre and size as shares of the image, and perhaps a confidence."
+    "A line is `class x y width height`, the box's centre and size as shares of the image, or `class x y x y ...`, an "
+    "outline's corners."
 )
 _MOST_OUTSIDE = 0.5  # of the image; a box may overhang, and numbers past this are pixels
+_FEWEST_POSES = 10  # lines; fewer outlines may well lie within the boxes that their first four numbers would make
 
 
 class NoLabelFilesError(EdgeoodError):
@@ -38,10 +39,12 @@ def labelled_crops(images: Images, *, with_classes: bool) -> Images:
         log.warning(
             "No label file, and so no boxes, for %d of %d files: %s", len(missing), len(files), some_of(missing)
         )
+    labels = [list(_read_labels(file)) if file else [] for file in files]
+    has_key_points = _are_all_key_points([numbers for lines in labels for _, _, numbers in lines])
     crops, ids, unseen = [], [], []
-    for path, file, is_unseen in zip(images.items, files, images.unseen.tolist(), strict=True):
-        for line, class_id, shares in _read_labels(file) if file else ():
-            crops.append(Crop(path, line, shares))
+    for path, lines, is_unseen in zip(images.items, labels, images.unseen.tolist(), strict=True):
+        for line, class_id, numbers in lines:
+            crops.append(Crop(path, line, _box(numbers) if has_key_points else _box_or_outline(numbers)))
             ids.append(class_id if with_classes else NO_GROUP)
             unseen.append(_is_unseen(path, is_unseen))
     found = Images(crops, np.array(ids, np.int64))
@@ -68,8 +71,8 @@ def _around_images(image: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
     return (parts[: places[-1]], parts[places[-1] + 1 :]) if places else ((), ())
 
 
-def _read_labels(file: Path) -> Iterator[tuple[int, int, Box]]:
-    """Each box's line, class id and corners."""
+def _read_labels(file: Path) -> Iterator[tuple[int, int, list[float]]]:
+    """Each line's number and class id, and its box or its points."""
     with explained(f"Cannot read the labels in {file}", "Save them as UTF-8 text."):
         lines = file.read_text("utf-8-sig").splitlines() if file.is_file() else None
     if lines is None:
@@ -80,10 +83,36 @@ def _read_labels(file: Path) -> Iterator[tuple[int, int, Box]]:
         where = f"Line {number} of {file}"
         with explained(f"{where} is not a box", _FORM):
             values = list(map(float, words))
-        if len(values) not in (5, 6):
-            raise EdgeoodError(f"{where} has {len(values)} numbers. Convert outlines and key points to boxes.\n{_FORM}")
-        class_id, x, y, width, height = values[:5]
-        is_shares = all(math.isfinite(each) and abs(each - 0.5) <= 0.5 + _MOST_OUTSIDE for each in values[1:5])
+        class_id, *numbers = values
+        shares = numbers[:4] if len(numbers) < 6 or _has_visibilities(numbers) else numbers
+        is_shares = len(numbers) >= 4 and all(abs(each - 0.5) <= 0.5 + _MOST_OUTSIDE for each in shares)
         if not (is_shares and class_id.is_integer() and 0 <= class_id < 2**31):
-            raise EdgeoodError(f"{where} is not a box: {' '.join(words)}\n{_FORM}")
-        yield number, int(class_id), (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
+            raise EdgeoodError(f"{where} is not a box: {' '.join(words[:12])}\n{_FORM}")
+        yield number, int(class_id), shares
+
+
+def _box(numbers: Sequence[float]) -> Box:
+    x, y, width, height = numbers[:4]
+    return x - width / 2, y - height / 2, x + width / 2, y + height / 2
+
+
+def _box_or_outline(numbers: Sequence[float]) -> Box:
+    """An odd number at an outline's end is a confidence."""
+    if len(numbers) == 4:
+        return _box(numbers)
+    xs, ys = numbers[: len(numbers) // 2 * 2 : 2], numbers[1::2]
+    return min(xs), min(ys), max(xs), max(ys)
+
+
+def _has_visibilities(numbers: Sequence[float]) -> bool:
+    """Whether key points follow its box, each with a flag of 0, 1 or 2."""
+    return len(numbers) % 3 == 1 and set(numbers[6::3]) <= {0, 1, 2} and (len(numbers) % 2 == 1 or 2 in numbers[6::3])
+
+
+def _are_all_key_points(lines: Sequence[Sequence[float]]) -> bool:
+    """Without flags they look like outlines. But every line has as many, and they lie in its box or, unseen, at 0."""
+    if len(lines) < _FEWEST_POSES or len({len(each) for each in lines}) > 1 or len(lines[0]) % 2:
+        return False
+    boxes, points = np.array(lines)[:, None, :4], np.array(lines)[:, 4:].reshape(len(lines), len(lines[0]) // 2 - 2, 2)
+    is_inside = (np.abs(points - boxes[..., :2]) <= 0.6 * boxes[..., 2:]).all(axis=2) | ~points.any(axis=2)
+    return bool(is_inside.all())

@@ -5,6 +5,7 @@ from enum import IntEnum
 from edgeood import names
 from edgeood.batching import is_one_at_a_time
 from edgeood.bundle.bundle import Bundle
+from edgeood.detection.further_inputs import note_further_inputs
 from edgeood.files import staged_new
 from edgeood.options import StrPath, user_path
 from edgeood.progress import log
@@ -67,6 +68,8 @@ secondary-reinfer-interval=0
 def write_deepstream(path: StrPath, out: StrPath) -> DeepStreamResult:
     """nvinfer feeds planar float pixels, so the folder gets a graph of its own that takes those."""
     bundle = Bundle.open(path).without_frames().with_pixel_input(planar=True)
+    # nvinfer feeds no further input. They stay at the network's own size, in which its parsers expect the boxes.
+    note_further_inputs(bundle.graph.metadata_props, [])
     require_tensorrt_form(bundle.description.target)
     steps = bundle.description.input.require_preprocessing()
     if steps.keep_ratio or steps.crops:

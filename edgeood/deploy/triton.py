@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from collections.abc import Sequence
 from dataclasses import replace
 
 import onnx_ir as ir
@@ -11,10 +12,13 @@ from edgeood import names
 from edgeood.batching import is_one_at_a_time
 from edgeood.bundle.bundle import Bundle
 from edgeood.deploy.triton_engine import container_tensorrt, engine_to_serve, tensorrt_version
+from edgeood.detection.further_inputs import FurtherInput, further_inputs
 from edgeood.errors import EdgeoodError
 from edgeood.files import staged_new
 from edgeood.graph.builder import with_numeric_outputs
+from edgeood.graph.further_inputs import with_further_inputs
 from edgeood.options import StrPath, user_path
+from edgeood.precision.engine_form import engine_type
 from edgeood.progress import printable
 from edgeood.results import TritonResult
 from edgeood.runtime.engine_record import EngineRecord
@@ -42,13 +46,14 @@ def write_repository(
     bundle, description = replace(bundle, graph=with_numeric_outputs(bundle.graph)), bundle.description
     engine = engine_to_serve(bundle.path, description.target, backend)
     batch = _batch_limit(max_batch, engine)
-    if is_one_at_a_time(bundle.graph.metadata_props):
+    further = [each for each in further_inputs(bundle.graph.metadata_props) if each.follows_frame or not engine]
+    if is_one_at_a_time(bundle.graph.metadata_props) or not all(each.has_batch_axis for each in further):
         batch = 0  # to Triton, a model that it must not batch
     lines = [
         f'name: "{name}"',
         f'platform: "{"tensorrt_plan" if engine else "onnxruntime_onnx"}"',
         f"max_batch_size: {batch}",
-        *_signature(bundle, is_engine=engine is not None, is_batched=batch > 0),
+        *_signature(bundle, further, is_engine=engine is not None, is_batched=batch > 0),
         *["dynamic_batching { max_queue_delay_microseconds: 100 }"] * (batch > 0),
         _placement(engine, description.target),
     ]
@@ -93,14 +98,15 @@ def _placement(engine: EngineRecord | None, target: str | None) -> str:
     return _ON_CPU if target == "cpu" else _WITHOUT_TF32
 
 
-def _signature(bundle: Bundle, *, is_engine: bool, is_batched: bool) -> list[str]:
-    graph = bundle.graph.graph
+def _signature(bundle: Bundle, further: Sequence[FurtherInput], *, is_engine: bool, is_batched: bool) -> list[str]:
+    graph = with_further_inputs(bundle.graph, further).graph
     lines = [_tensor("input", graph.inputs[0], is_batched)]
+    lines += [_tensor("input", each, is_batched, engine_type(each) if is_engine else None) for each in graph.inputs[1:]]
     for value in graph.outputs:
         if not value.shape:
             raise EdgeoodError(f"Triton serves only outputs of shape [N, ...]. Remove {value.name!r} from the model.")
         has_labels = bundle.description.has_classes and value.name == names.LOGITS and value.shape[1] != 1
-        dtype = ir.DataType.INT32 if is_engine and value.name in names.VERDICTS else None
+        dtype = engine_type(value) if is_engine else None
         lines.append(_tensor("output", value, is_batched, dtype, ' label_filename: "labels.txt"' * has_labels))
     return lines
 

@@ -7,9 +7,12 @@ import numpy as np
 from PIL import Image
 
 from edgeood.arrays import Array
+from edgeood.data.placement import Placement
+from edgeood.detection.boxes import Boxes
 from edgeood.evaluation.pages import image_url
 
 _USUAL_PEAK, _HOT = 1.0, 3.0  # of a heatmap
+_MOST_OUTLINES = 30
 _BAR = (-0.6, 2.0)  # its ends, where the normal median is 0 and the limit is 1
 
 
@@ -29,6 +32,12 @@ class Scale:
 
 
 @dataclass(frozen=True)
+class Outline:
+    text: str
+    place: str  # on the picture, in CSS
+
+
+@dataclass(frozen=True)
 class Card:
     name: str
     reason: str | None
@@ -40,8 +49,19 @@ class Card:
     favoured: str | None  # the class for which the known examples give most evidence
     error: str | None
     picture: str | None
+    boxes: Sequence[Outline]
     overlay: str | None
     readings: Sequence[tuple[Scale, float]]  # the score first
+
+
+def outlines(boxes: Boxes, placement: Placement) -> list[Outline]:
+    """The surest, on the network's input."""
+    scale, shift = (placement.scale_x, placement.scale_y) * 2, (placement.left, placement.top) * 2
+    shares = 100 * ((boxes.xyxy * scale + shift) / ((placement.input_width, placement.input_height) * 2)).clip(0, 1)
+    return [
+        Outline(f"{label} {confidence:.0%}", f"inset: {top:.1f}% {100 - right:.1f}% {100 - bottom:.1f}% {left:.1f}%")
+        for label, confidence, (left, top, right, bottom) in zip(boxes.label, boxes.confidence, shares, strict=True)
+    ][:_MOST_OUTLINES]
 
 
 def overlay(heatmap: Array) -> str:

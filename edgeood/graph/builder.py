@@ -52,6 +52,10 @@ class Builder:
         self.model.graph.append(node)
         return node.outputs
 
+    def like(self, node: ir.Node, *inputs: Any, op_type: str = "") -> Value:
+        """A node with the same attributes, on other inputs."""
+        return self._single(op_type or node.op_type, *inputs, **node.attributes)
+
     def constant(self, data: Any) -> Value:
         array = np.asarray(data)
         return self.typed_constant(array, np.float32 if array.dtype.kind == "f" else np.int64)

@@ -57,5 +57,6 @@ def without_front(model: ir.Model, shape: Shape, dtype: str) -> ir.Model:
     op = Builder(model.clone())
     own = ir.val(name_of(op.model.graph.inputs[0]), ir.DataType.from_numpy(np.dtype(dtype)), [op.batch, *shape])
     redirect(list((op.tensors.get(_NETWORK_BYTES) or op.tensors[_NETWORK_INPUT]).uses()), own)
-    prune(op.model).graph.inputs[0] = own
+    redirect(list(prune(op.model).graph.inputs[0].uses()), own)  # what is left reads only the size of the batch
+    op.model.graph.inputs[0] = own
     return op.model

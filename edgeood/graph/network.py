@@ -16,6 +16,7 @@ from edgeood.graph import probe
 from edgeood.graph.batch import declare_input, free_batch
 from edgeood.graph.builder import BATCH, Builder, name_of, prune, redirect
 from edgeood.graph.flow import data_values, is_reduced, quantises_dynamically
+from edgeood.graph.further_inputs import bind_further_inputs
 from edgeood.graph.kinds import gives_boxes, kind_without_logits
 from edgeood.graph.opset import lower_opset, raise_opset
 from edgeood.graph.pooling import dequantised
@@ -74,11 +75,7 @@ def inline_and_strip(model: ir.Model) -> ir.Model:
     for value in ir.convenience.create_value_mapping(model.graph).values():
         value.metadata_props.clear()
     model.ir_version = max(model.ir_version, 4)  # below 4, initializers had to be inputs
-    if len(model.graph.inputs) != 1:
-        names = ", ".join(name_of(value) for value in model.graph.inputs)
-        raise EdgeoodError(
-            f"The model has {len(model.graph.inputs)} inputs ({names}).\nExport it with the image alone."
-        )
+    bind_further_inputs(model)
     if model.graph.inputs[0].dtype not in (FLOAT, ir.DataType.FLOAT16, DOUBLE, ir.DataType.UINT8):
         raise EdgeoodError(
             f"The model's input is {model.graph.inputs[0].dtype}.\nExport it with a float or uint8 input."

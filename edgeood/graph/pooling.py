@@ -28,8 +28,8 @@ def activations(op: Builder, tap: Tap) -> Value:
         value = readers[0].outputs[0]
         restored = [node for node in value.consumers() if node.op_type == "DequantizeLinear"]
         value = restored[0].outputs[0] if restored else value
-    # ONNX Runtime has no pooling in float64.
-    return op.float32(value) if value.dtype == ir.DataType.DOUBLE else dequantised(op, value)
+    value = dequantised(op, value)
+    return value if value.dtype in (None, ir.DataType.FLOAT, ir.DataType.FLOAT16) else op.float32(value)  # to be pooled
 
 
 def dequantised(op: Builder, value: Value) -> Value:

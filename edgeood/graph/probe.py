@@ -47,7 +47,7 @@ class Probe:
     def __call__(self, *inputs: Array) -> dict[str, Any]:
         if self._ragged is None or len(inputs[0]) == 1:
             return self._run(*inputs)
-        return run_singly(lambda image: self._run(image, *inputs[1:]), inputs[0], self._ragged)
+        return run_singly(lambda rows: self._run(inputs[0][rows], *inputs[1:]), len(inputs[0]), self._ragged)
 
     def _run(self, *inputs: Array) -> dict[str, Any]:
         feeds = dict(zip(self._inputs, inputs, strict=True))

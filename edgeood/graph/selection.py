@@ -27,7 +27,16 @@ def varying_values(graph: ir.Graph) -> dict[Value, None]:
 
 
 def _from_operators(graph: ir.Graph, op_types: frozenset[str], data: dict[Value, None]) -> dict[Value, None]:
-    return downstream(graph, lambda node: node.op_type in op_types and bool(data_operands(node, data)))
+    """What comes before every layer only prepares the picture, as a Loop that resizes each image of the batch does."""
+    learned = downstream(graph, lambda node: any(has_own_weights(each, data) for each in _with_inner_nodes(node)))
+    return downstream(
+        graph, lambda node: node.op_type in op_types and node.outputs[0] in learned and node.outputs[0] in data
+    )
+
+
+def _with_inner_nodes(node: Node) -> list[Node]:
+    graphs = [each.as_graph() for each in node.attributes.values() if each.type == ir.AttributeType.GRAPH]
+    return [node, *(inner for graph in graphs for inner in graph.all_nodes())]
 
 
 def dense_outputs(graph: ir.Graph) -> list[str]:

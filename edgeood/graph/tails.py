@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from math import prod
 
 import onnx_ir as ir
 from onnx_ir import Value
@@ -29,6 +30,7 @@ _SQUASHES: list[tuple[Callable[[Array], Array], bool]] = [
 ]
 _UNITS = (1, 100)  # shares and percentages
 _TOLERANCE = 0.01  # float16 stays below it
+_ANOMALY_NAME = re.compile("anomal(y|ies)_?(map|score)|^pred_(score|mask)s?$", re.IGNORECASE)
 _EMBEDDING_NAME = re.compile("embed|feature|descriptor", re.IGNORECASE)
 
 
@@ -60,7 +62,8 @@ def find_logits(model: ir.Model, shapes: Mapping[str, Shape], sample: Array, sou
     found = {name: each for name in outputs if sought.output in (None, name) and (each := behind(outputs[name]))}
     if not found and sought.output is not None:
         raise EdgeoodError(f"No class scores lead to {sought.output!r}. Give --logits another of: {listing}.")
-    evident = {name: each for name, each in found.items() if each.are_evident}
+    is_anomaly_score = partial(_is_anomaly_score, model.graph, data, shapes, len(sample))
+    evident = {name: each for name, each in found.items() if each.are_evident and not is_anomaly_score(each.tensor)}
     found = evident or (found if sought.exist or sought.output else {})
     if len({each.tensor for each in found.values()}) > 1 and LOGITS not in found:
         raise EdgeoodError(
@@ -71,6 +74,19 @@ def find_logits(model: ir.Model, shapes: Mapping[str, Shape], sample: Array, sou
         return None
     tensor = found.get(LOGITS, next(iter(found.values()))).tensor
     return Scores(tensor, any(each.are_independent for each in found.values() if each.tensor == tensor))
+
+
+def _is_anomaly_score(
+    graph: ir.Graph, data: Collection[Value], shapes: Mapping[str, Shape], batch: int, tensor: str
+) -> bool:
+    """One number an image, in a model whose outputs are named so, or that sums it up from a map which it also gives."""
+    if prod(shapes[tensor]) != batch:
+        return False
+    head = last_linear(ir.convenience.create_value_mapping(graph)[tensor], data)
+    is_from_a_map = head is None or not is_vector(shapes[name_of(head.outputs[0])][1:])
+    outputs = list(map(name_of, graph.outputs))
+    gives_a_map = any(not is_vector(shapes.get(name, ())[1:]) for name in outputs)
+    return any(map(_ANOMALY_NAME.search, outputs)) or (is_from_a_map and gives_a_map)
 
 
 def _behind(
@@ -94,7 +110,8 @@ def _behind(
         if matched := _matched_by_value(model, sample, shapes, cuts, [*reversed(linear), *cuts]):
             return matched
         deciding = [each.start for each in tail if any(map(_decides, each.nodes))]
-        if deciding and (linear or deciding[0] in cuts):
+        # One number that is held against a threshold, and comes from no head, is a score of some other kind.
+        if deciding and (linear or (deciding[0] in cuts and prod(shapes[name_of(deciding[0])]) > len(sample))):
             return Scores(name_of(linear[-1] if linear else deciding[0]))
     if output.name not in vectors:
         return None

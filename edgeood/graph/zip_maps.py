@@ -3,6 +3,7 @@
 So while a graph is worked on, such an output holds the plain scores, and the metadata holds what makes it a map again.
 """
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import onnx
@@ -48,6 +49,12 @@ def put_maps_back(path: Path) -> None:
     if all(each.domain != _DOMAIN for each in model.opset_import):
         model.opset_import.add(domain=_DOMAIN, version=1)
     onnx.save(model, path)
+
+
+def map_keys(metadata: Mapping[str, str]) -> list[list[bytes]]:
+    """The names that each map which was set aside gives its scores."""
+    aside = onnx.GraphProto.FromString(bytes.fromhex(metadata.get(_KEY, "")))
+    return [[*each.strings, *(b"%d" % key for key in each.ints)] for node in aside.node for each in node.attribute]
 
 
 def has_maps(metadata: dict[str, str]) -> bool:

@@ -15,7 +15,7 @@ from edgeood.calibration.artifact import Calibration
 from edgeood.data.datasets import Dataset
 from edgeood.data.opening import open_data
 from edgeood.errors import EdgeoodError
-from edgeood.evaluation.explanation import Card, Scale, overlay
+from edgeood.evaluation.explanation import Card, Scale, outlines, overlay
 from edgeood.evaluation.pages import page_path, thumbnail, write_page
 from edgeood.graph import io
 from edgeood.options import StrPath
@@ -128,6 +128,7 @@ def _card(scored: _Scored, bundle: Bundle, scales: Sequence[Scale]) -> Card:
         favoured=None if evidence is None or not is_valid else bundle.description.classes.names[evidence.argmax()],
         error=result.errors.get(0),
         picture=thumbnail(scored.values, steps, _PICTURE_SIDE) if steps and not result.errors else None,
+        boxes=outlines(result.boxes, result[names.PLACEMENT]) if result.boxes else [],
         overlay=overlay(result.heatmap) if is_valid and result.heatmap is not None else None,
         readings=list(zip(scales, [result.ood_score, *np.ravel(result.outputs.get(_PARTS, ()))], strict=False))
         if is_valid

@@ -9,8 +9,10 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from edgeood.detection.further_inputs import further_inputs
 from edgeood.errors import EdgeoodError
 from edgeood.graph.builder import IR_VERSION, OPSET, Builder, name_of, prune
+from edgeood.graph.flow import downstream
 from edgeood.ort_library import onnxruntime
 from edgeood.precision.equalising import SUFFIX, equalise
 from edgeood.precision.integer_layers import quantised_nodes
@@ -75,7 +77,9 @@ def _to_float16(model: ir.Model, plan: Plan) -> ir.Model:
     for each in proto.graph.node:  # ONNX Runtime 1.23's converter leaves the default zero in float32
         if each.op_type == "ConstantOfShape" and not each.attribute:
             each.attribute.append(onnx.helper.make_attribute("value", onnx.numpy_helper.from_array(np.zeros(1, "f4"))))
-    wide = set(plan.keep_float)
+    further = {each.name: each.follows_frame for each in further_inputs(model.metadata_props)}
+    in_pixels = downstream(model.graph, lambda node: further.get(node.outputs[0].name or "", False))  # 11 bits are few
+    wide = {*plan.keep_float, *further, *(each.name for each in in_pixels)}
     blocked = [node.name for node in proto.graph.node if not wide.isdisjoint([*node.input, *node.output])]
     converted = convert_float_to_float16(proto, keep_io_types=True, disable_shape_infer=True, node_block_list=blocked)
     result = ir.serde.deserialize_model(converted)

@@ -4,17 +4,30 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import ShapeInferencePass
 
-from edgeood.graph.builder import Builder, constant_of, prune, with_numeric_outputs
-from edgeood.names import PREFIX, VERDICTS
+from edgeood.detection.further_inputs import further_inputs
+from edgeood.graph.builder import Builder, constant_of, prune, redirect, with_numeric_outputs
+from edgeood.graph.flow import RESHAPING
+from edgeood.graph.further_inputs import with_further_inputs
+from edgeood.names import PREFIX
 from edgeood.precision.saturation import UNSIGNED_OFFSET, operand
 
 
 def engine_form(model: ir.Model) -> ir.Model:
-    op = Builder(with_numeric_outputs(model))
-    _make_verdicts_integers(op)
+    """Further inputs that do not follow the frame stay constants."""
+    further = [each for each in further_inputs(model.metadata_props) if each.follows_frame]
+    op = Builder(with_further_inputs(with_numeric_outputs(model), further))
+    _retype_inputs_and_outputs(op)
     _respell_stored_integers(op)
     op.model.graph.sort()
     return prune(op.model)
+
+
+def engine_type(value: ir.Value) -> ir.DataType:
+    """Of an output or a further input. TensorRT 8 has no 64-bit types, and older DeepStreams refuse uint8 and bool."""
+    dtype = value.dtype or ir.DataType.FLOAT
+    if dtype == ir.DataType.DOUBLE:
+        return ir.DataType.FLOAT
+    return ir.DataType.INT32 if dtype.is_integer() or dtype == ir.DataType.BOOL else dtype
 
 
 def with_types(model: ir.Model) -> ir.Model:
@@ -43,14 +56,31 @@ def _is_symmetric_int8(node: ir.Node) -> bool:
     return stored is not None and stored.dtype == np.int8
 
 
-def _make_verdicts_integers(op: Builder) -> None:
-    """Older DeepStream releases refuse a boolean layer, so an engine's verdicts are int32."""
+def _retype_inputs_and_outputs(op: Builder) -> None:
+    for value in list(op.model.graph.inputs)[1:]:
+        if (dtype := engine_type(value)) != value.dtype:
+            redirect(list(value.uses()), op.Cast(value, to=value.dtype))
+            value.dtype = dtype
     outputs = op.model.graph.outputs
-    for position, verdict in [(position, value) for position, value in enumerate(outputs) if value.name in VERDICTS]:
-        name, verdict.name = verdict.name, f"{PREFIX}{verdict.name}"
-        integer = op.Cast(verdict, to=ir.DataType.INT32)
-        integer.name, integer.dtype, integer.shape = name, ir.DataType.INT32, verdict.shape
-        outputs[position] = integer
+    for position, value in enumerate(list(outputs)):
+        if (dtype := engine_type(value)) != value.dtype:
+            name, value.name = value.name, f"{PREFIX}untyped {value.name}"
+            retyped = op.Cast(_before_bytes(op, value), to=dtype)
+            retyped.name, retyped.dtype, retyped.shape = name, dtype, value.shape
+            outputs[position] = retyped
+
+
+def _before_bytes(op: Builder, value: ir.Value) -> ir.Value:
+    """The same values without their last cast to uint8, which TensorRT allows nowhere inside a graph."""
+    node = value.producer()
+    source = node.inputs[0] if node is not None and node.inputs else None
+    if node is None or source is None:
+        return value
+    if node.op_type == "Cast" and node.attributes.get_int("to") == ir.DataType.UINT8:
+        return source
+    if node.op_type in RESHAPING | {"Identity", "Transpose"} and (earlier := _before_bytes(op, source)) is not source:
+        return op.like(node, earlier, *node.inputs[1:])
+    return value
 
 
 def _respell_stored_integers(op: Builder) -> None:

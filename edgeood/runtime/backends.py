@@ -17,7 +17,7 @@ from edgeood.runtime.description import Description
 from edgeood.runtime.engine import EngineRuntime
 from edgeood.runtime.engine_record import EngineRecord, rebuild_advice
 from edgeood.runtime.migration import with_reason_nodes
-from edgeood.runtime.ort import CudaRuntime, OrtRuntime, require_cuda_provider
+from edgeood.runtime.ort import COPY_AGAIN, CudaRuntime, OrtRuntime, require_cuda_provider
 
 if TYPE_CHECKING:  # predicting does without onnx
     import onnx_ir as ir
@@ -57,13 +57,13 @@ class Cpu(Backend):
         from edgeood.graph import io
 
         with io.on_disk(model) as path:
-            return self._session(path)
+            return self._session(path, cure="edgeood made this graph of your model, so please report that as a bug.")
 
     def open_whole(self, graph: Path) -> OrtRuntime:
         return self._session(graph, with_reason_nodes(graph))
 
-    def _session(self, path: Path, content: bytes | None = None) -> OrtRuntime:
-        return OrtRuntime(path, content)
+    def _session(self, path: Path, content: bytes | None = None, cure: str = COPY_AGAIN) -> OrtRuntime:
+        return OrtRuntime(path, content, cure)
 
 
 class Cuda(Cpu):
@@ -72,8 +72,8 @@ class Cuda(Cpu):
     def require(self) -> None:
         require_cuda_provider(self.gpu)
 
-    def _session(self, path: Path, content: bytes | None = None) -> OrtRuntime:
-        return CudaRuntime(path, content, self.gpu)
+    def _session(self, path: Path, content: bytes | None = None, cure: str = COPY_AGAIN) -> OrtRuntime:
+        return CudaRuntime(path, content, cure, self.gpu)
 
 
 class TensorRT(Backend):
@@ -88,7 +88,7 @@ class TensorRT(Backend):
         record = EngineRecord.load(graph)
         record.require_platform(graph, library.tensorrt_version(), self.gpu)
         try:
-            engine = EngineRuntime(graph.with_name(ENGINE_FILE).read_bytes(), self.gpu)
+            engine = EngineRuntime(graph.with_name(ENGINE_FILE).read_bytes(), self.gpu, record.metadata)
         except EdgeoodError as error:
             raise EdgeoodError(f"{error}\n{rebuild_advice(graph)}") from error
         return engine, Description.from_metadata(record.metadata, graph)
@@ -99,7 +99,7 @@ class TensorRT(Backend):
         log.info("Building a temporary TensorRT engine")
         engine = build_engine(model, self.gpu, opt_batch=batch, max_batch=batch, timing_cache=self._timing_cache)
         self._timing_cache = engine.timing_cache
-        return EngineRuntime(engine.plan, self.gpu)
+        return EngineRuntime(engine.plan, self.gpu, engine.metadata)
 
 
 BACKENDS: dict[str, type[Backend]] = {each.name: each for each in (TensorRT, Cuda, Cpu)}  # the fastest first

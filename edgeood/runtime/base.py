@@ -1,16 +1,21 @@
 """The interface of a runtime."""
 
+from collections.abc import Sequence
 from typing import Protocol
 
 from edgeood.arrays import Array
+from edgeood.data.placement import Placement
 from edgeood.errors import EdgeoodError
 
 
 class Runtime(Protocol):
     name: str
 
-    def run(self, inputs: Array) -> dict[str, Array]:
-        """All outputs by name, for a batch of any size. It may be called from several threads."""
+    def run(self, inputs: Array, placements: Sequence[Placement] = ()) -> dict[str, Array]:
+        """All outputs by name, for a batch of any size. It may be called from several threads.
+
+        A graph with further inputs needs each picture's placement, to fill those.
+        """
 
 
 def require_tensorrt_form(target: str | None) -> None:

@@ -1,9 +1,11 @@
 """A graph that takes a camera's frames, run without its resize: for pictures of other sizes, and on the CPU."""
 
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 
 from edgeood.arrays import Array
+from edgeood.data.placement import Placement
 from edgeood.errors import EdgeoodError
 from edgeood.progress import log
 from edgeood.runtime.backends import Cpu
@@ -20,19 +22,21 @@ class BehindFront:
         self._runtime: Runtime | None = None
         self._lock = threading.Lock()
 
-    def run(self, inputs: Array) -> dict[str, Array]:
+    def run(self, inputs: Array, placements: Sequence[Placement] = ()) -> dict[str, Array]:
         with self._lock:
             if self._runtime is None:
                 log.info("What is not one of the camera's frames is resized in Python, and runs on %s", self.name)
                 self._runtime = self.open()
-        return self._runtime.run(inputs)
+        return self._runtime.run(inputs, placements)
 
     def open(self) -> Runtime:
         from edgeood.graph import io
         from edgeood.graph.inputs import without_front
+        from edgeood.runtime.as_written import as_worked_on, as_written
 
         model, spec = io.load(self._graph), self._description.input
         if Description.from_metadata(model.metadata_props, self._graph) != self._description:
             raise EdgeoodError(f"{self._graph} has changed since it was loaded. Load it again.")
-        with io.on_disk(without_front(model, spec.shape, spec.dtype), with_maps=True) as path:
+        model = without_front(as_worked_on(model, self._description), spec.shape, spec.dtype)
+        with io.on_disk(as_written(model, self._description), with_maps=True) as path:
             return self._backend.open_whole(path)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,8 @@ from edgeood.checksums import BLANK_SEAL, SEAL_KEY
 from edgeood.data.classes import Classes
 from edgeood.data.frame_format import FrameFormat
 from edgeood.data.preprocessing import InputSpec
+from edgeood.detection.boxes import BoxLayout
+from edgeood.detection.further_inputs import further_inputs
 from edgeood.errors import EdgeoodError
 from edgeood.files import finish_commit
 from edgeood.names import CLASSIFIER, METADATA_KEY, MODEL_FILE, WITH_CLASSES
@@ -89,6 +91,9 @@ class Description:
     refusal: Refusal | None = None  # if the graph gives `doubt`
     second_opinion: SecondOpinionCost | None = None
     has_causes: bool = False  # whether the graph gives `cause`
+    # These two come from other keys of the graph's metadata.
+    box_layout: BoxLayout | None = field(default=None, compare=False)
+    needs_frame_size: bool = field(default=False, compare=False)
 
     @property
     def gives_labels(self) -> bool:
@@ -104,7 +109,9 @@ class Description:
         return self.input if self.frame is None else self.frame.input
 
     def to_metadata(self) -> dict[str, str]:
-        return {METADATA_KEY: json.dumps({"version": VERSION, SEAL_KEY: BLANK_SEAL, **asdict(self)})}
+        own = {each.name for each in fields(self) if each.compare}
+        stored = {name: value for name, value in asdict(self).items() if name in own}
+        return {METADATA_KEY: json.dumps({"version": VERSION, SEAL_KEY: BLANK_SEAL, **stored})}
 
     @classmethod
     def from_metadata(cls, metadata: Mapping[str, str], path: Path) -> "Description":
@@ -114,7 +121,10 @@ class Description:
         record = RecordReader(metadata[METADATA_KEY], path, VERSION, damaged, "Copy or export it again.")
         if record.version > 1:
             record.convert(record.fields.get(SEAL_KEY), str)
-        return record.convert(upgraded_description(record.fields), cls)
+        described = record.convert(upgraded_description(record.fields), cls)
+        layout = None if described.has_classes else BoxLayout.of(metadata)
+        needs_size = bool(layout) or any(each.follows_frame for each in further_inputs(metadata))
+        return replace(described, box_layout=layout, needs_frame_size=needs_size)
 
     def summary(self) -> DetectorSummary:
         """With the counts of the long lists, and not the lists."""

@@ -1,6 +1,6 @@
 """An exported detector, loaded for prediction. Nothing here imports torch, or even onnx."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +8,13 @@ import numpy as np
 
 from edgeood import names
 from edgeood.arrays import Array
+from edgeood.batching import as_objects
 from edgeood.data.boxes import cut, read_boxes
 from edgeood.data.datasets import Batch, Dataset, Images
-from edgeood.data.images import read_pixels, read_whole
+from edgeood.data.images import read_sized, read_whole
 from edgeood.data.opening import is_one_image, is_one_video, list_images, open_once
 from edgeood.data.preprocessing import InputSpec
+from edgeood.data.rasters import size_of
 from edgeood.errors import EdgeoodError, UnreadableImageError
 from edgeood.options import StrPath
 from edgeood.progress import log
@@ -35,6 +37,7 @@ _UNREADABLE = {
     names.OWN_CAUSE: USUAL_CAUSE,
 }
 _NOTHING = {"f": np.nan, "i": -1, "O": None}
+_Sizes = Mapping[int, tuple[int, int]]  # of the pictures, by row
 _MOST_BOXES = 128  # in one batch; a detector's output before its suppression would fill the memory
 
 
@@ -78,11 +81,11 @@ class Detector:
             return self._score_boxes(images, boxes)
         is_batch = type(images) is np.ndarray and images.shape[1:] == self._shape and images.dtype == self._dtype
         if is_batch and len(images):
-            return self._result(self._run(images, self._description.input))
+            return self._result(self._run(images, self._description.input, {}))
         if type(images) is np.ndarray and images.shape[2:] == (3,) and images.dtype == np.uint8:  # a camera's frame
             spec = self._spec_for([images])
-            pixels = read_pixels(images, spec.require_preprocessing(), ready_frames=spec.dtype == "uint8")
-            return self._result(self._run(spec.from_frames(pixels[None]), spec), single=True)
+            pixels, size = read_sized(images, spec.require_preprocessing(), ready_frames=spec.dtype == "uint8")
+            return self._result(self._run(spec.from_frames(pixels[None]), spec, {0: size}), single=True)
         if is_one_image(images, self._shape):
             ((batch, result),) = self.batches(next(open_once(images, self._shape, every)))
             if batch.is_damaged:
@@ -103,7 +106,7 @@ class Detector:
         # A digest is of the pixels that the network sees.
         spec = self._spec_for(data.items) if isinstance(data, Images) and not digests else self._description.input
         for batch in data.batches(spec, digests=digests, overlap=self.runtime != "cpu"):
-            outputs = self._run_readable(batch.inputs, batch.errors, spec)
+            outputs = self._run_readable(batch.inputs, batch.errors, spec, batch.sizes)
             yield batch, self._result(outputs, batch.paths, batch.errors, moments=batch.moments)
 
     def _spec_for(self, items: Iterable[Any]) -> InputSpec:
@@ -131,19 +134,25 @@ class Detector:
                     crops.append(error)
             inputs = np.concatenate([batch.inputs for batch in Images(crops).batches(spec)])
             errors = {row: str(each) for row, each in enumerate(crops) if isinstance(each, UnreadableImageError)}
-            outputs = self._run_readable(inputs, errors, spec)
+            sizes = {row: size_of(each) for row, each in enumerate(crops) if row not in errors}
+            outputs = self._run_readable(inputs, errors, spec, sizes)
             parts.append(self._result(outputs, [path] * len(crops), errors))
         return Result.joined(parts)
 
-    def _run_readable(self, inputs: Array, errors: Collection[int], spec: InputSpec) -> dict[str, Array]:
-        outputs = self._run(inputs, spec)
+    def _run_readable(self, inputs: Array, errors: Collection[int], spec: InputSpec, sizes: _Sizes) -> dict[str, Array]:
+        outputs = self._run(inputs, spec, sizes)
         for name, values in outputs.items() if errors else ():
             if values.shape[:1] == inputs.shape[:1]:
                 values[list(errors)] = _UNREADABLE.get(name, _NOTHING.get(values.dtype.kind, 0))
         return outputs
 
-    def _run(self, inputs: Array, spec: InputSpec) -> dict[str, Array]:
-        outputs = (self._runtime if spec is self._description.input or not self._front else self._front).run(inputs)
+    def _run(self, inputs: Array, spec: InputSpec, sizes: _Sizes) -> dict[str, Array]:
+        own, placements = self._description.input, []
+        if self._description.needs_frame_size:
+            placements = [own.placement(*sizes.get(row, (0, 0))) for row in range(len(inputs))]
+        outputs = (self._runtime if spec is own or not self._front else self._front).run(inputs, placements)
+        if self._description.box_layout is not None:
+            outputs[names.PLACEMENT] = as_objects(placements)
         if self._own_threshold is not None:
             outputs[names.IS_OOD] = outputs[names.OOD_SCORE] > self._own_threshold
             if (refusal := self._description.refusal) is not None and names.DOUBT in outputs:
@@ -153,7 +162,10 @@ class Detector:
         return outputs
 
     def _result(self, outputs: dict[str, Array], *about: Any, **named: Any) -> Result:
-        return Result(outputs, self._description.classes.names, *about, kind=self._description.kind, **named)
+        described = self._description
+        return Result(
+            outputs, described.classes.names, *about, kind=described.kind, box_layout=described.box_layout, **named
+        )
 
     def _no_results(self) -> Result:
         """Running a blank gives each output its type and width."""

@@ -1,8 +1,9 @@
 """Running a TensorRT engine: buffers made once, pinned memory, one transfer each way, and a CUDA graph."""
 
 import ctypes
+import json
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from math import prod
@@ -11,6 +12,8 @@ from typing import Any
 import numpy as np
 
 from edgeood.arrays import Array
+from edgeood.data.placement import Placement
+from edgeood.detection.further_inputs import further_inputs
 from edgeood.errors import EdgeoodError
 from edgeood.names import VERDICTS
 from edgeood.runtime import cuda
@@ -19,6 +22,7 @@ from edgeood.runtime.cuda import call
 
 # TensorRT 8.5's own table uses np.bool, which NumPy removed.
 DTYPES = {"FLOAT": "float32", "HALF": "float16", "INT32": "int32", "INT64": "int64", "UINT8": "uint8", "BOOL": "bool"}
+GRAPH_TYPES_KEY = "edgeood_graph_types"  # of the outputs that have another type in the engine
 _ALIGNMENT = 256  # bytes; TensorRT asks this of every tensor's address
 
 
@@ -56,8 +60,11 @@ class _Block:
 class EngineRuntime:
     name = "tensorrt"
 
-    def __init__(self, plan: bytes, gpu: int = 0) -> None:
+    def __init__(self, plan: bytes, gpu: int = 0, metadata: Mapping[str, str] | None = None) -> None:
+        """`metadata` is what the build gave with the plan."""
         self._gpu = gpu
+        self._further = [each for each in further_inputs(metadata or {}) if each.follows_frame]
+        self._graph_types = dict.fromkeys(VERDICTS, "bool") | json.loads((metadata or {}).get(GRAPH_TYPES_KEY, "{}"))
         self._lock = threading.Lock()
         self._resources = ExitStack()
         self._graph: Any = None
@@ -71,9 +78,9 @@ class EngineRuntime:
             self._resources.callback(call, "cuStreamDestroy", self._stream)
             self._allocate()
 
-    def run(self, inputs: Array) -> dict[str, Array]:
+    def run(self, inputs: Array, placements: Sequence[Placement] = ()) -> dict[str, Array]:
         results = {
-            name: np.empty((len(inputs), *tensor.shape), bool if name in VERDICTS else tensor.dtype)
+            name: np.empty((len(inputs), *tensor.shape), self._graph_types.get(name, tensor.dtype))
             for name, tensor in self._outputs.tensors.items()
         }
         with self._lock, cuda.current(self._gpu):
@@ -82,6 +89,8 @@ class EngineRuntime:
                 if len(part) != self._rows:
                     self._resize(len(part))
                 self._inputs.views[self._input][...] = part
+                for each in self._further:
+                    self._inputs.views[each.name][...] = each.fed(placements[first : first + len(part)], len(part))
                 self._launch()
                 call("cuStreamSynchronize", self._stream)
                 for name, view in self._outputs.views.items():
@@ -98,13 +107,19 @@ class EngineRuntime:
     def _allocate(self) -> None:
         engine, is_input = self._engine, library.tensorrt().TensorIOMode.INPUT
         names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
-        (self._input,) = (name for name in names if engine.get_tensor_mode(name) == is_input)
+        further = [each.name for each in self._further]
+        (self._input,) = (name for name in names if engine.get_tensor_mode(name) == is_input and name not in further)
         largest = tuple(engine.get_tensor_profile_shape(self._input, 0)[2])
         self._max_rows = largest[0]
-        self._context.set_input_shape(self._input, largest)
-        tensors = {name: self._describe(name) for name in names}
-        self._inputs = _Block({self._input: tensors.pop(self._input)}, self._max_rows, self._resources)
-        self._outputs = _Block(tensors, self._max_rows, self._resources)
+        self._shapes = {self._input: largest[1:]}  # of one row of each input that has rows
+        self._shapes |= {each.name: each.shape[1:] for each in self._further if each.has_batch_axis}
+        self._set_rows(self._max_rows)
+        # An input with no batch axis makes the engine take one image at a time, so the whole of it is one row.
+        shapes = {each.name: each.shape for each in self._further} | self._shapes
+        inputs = {name: _Tensor(shape, self._dtype(name)) for name, shape in shapes.items()}
+        self._inputs = _Block(inputs, self._max_rows, self._resources)
+        outputs = {name: self._describe(name) for name in names if name not in inputs}
+        self._outputs = _Block(outputs, self._max_rows, self._resources)
 
     def _describe(self, name: str) -> _Tensor:
         shape = tuple(self._context.get_tensor_shape(name))
@@ -112,13 +127,19 @@ class EngineRuntime:
             raise EdgeoodError(
                 f"The output {name!r} has shape {list(shape)}, not one row an image. Use --runtime cuda."
             )
-        return _Tensor(shape[1:], np.dtype(DTYPES[self._engine.get_tensor_dtype(name).name]))
+        return _Tensor(shape[1:], self._dtype(name))
+
+    def _dtype(self, name: str) -> np.dtype[Any]:
+        return np.dtype(DTYPES[self._engine.get_tensor_dtype(name).name])
+
+    def _set_rows(self, rows: int) -> None:
+        for name, shape in self._shapes.items():
+            _require(self._context.set_input_shape(name, (rows, *shape)), f"TensorRT cannot take a batch of {rows}")
 
     def _resize(self, rows: int) -> None:
         self._drop_graph()  # it is tied to the context's shapes and addresses
         self._rows = self._runs_at_this_size = 0
-        shape = (rows, *self._inputs.tensors[self._input].shape)
-        _require(self._context.set_input_shape(self._input, shape), f"TensorRT cannot take a batch of {rows}")
+        self._set_rows(rows)
         self._inputs.arrange(rows, self._context)
         self._outputs.arrange(rows, self._context)
         self._rows = rows

@@ -1,5 +1,6 @@
 """Building a TensorRT engine. What differs between versions is found by asking the library, not by its number."""
 
+import json
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -7,15 +8,16 @@ from typing import Any
 import onnx_ir as ir
 
 from edgeood.batching import is_one_at_a_time, ragged_outputs
+from edgeood.detection.further_inputs import further_inputs
 from edgeood.errors import EdgeoodError, some_of
 from edgeood.graph import io
 from edgeood.graph.builder import Builder, prune
 from edgeood.graph.opset import expand_layer_norms
 from edgeood.names import MAX_BATCH
-from edgeood.precision.engine_form import engine_form, with_types
+from edgeood.precision.engine_form import engine_form, engine_type, with_types
 from edgeood.runtime import cuda
 from edgeood.runtime import tensorrt_library as library
-from edgeood.runtime.engine import EngineRuntime
+from edgeood.runtime.engine import GRAPH_TYPES_KEY, EngineRuntime
 from edgeood.runtime.weak_typing import follow_graph_types
 
 
@@ -23,6 +25,7 @@ from edgeood.runtime.weak_typing import follow_graph_types
 class Engine:
     plan: bytes
     timing_cache: bytes
+    metadata: dict[str, str]  # the graph's, and what running the engine takes besides
 
 
 def build_engine(
@@ -30,14 +33,19 @@ def build_engine(
 ) -> Engine:
     """Only TensorRT-RTX can build with no `gpu`."""
     batches = (1, *batch_limits(model, opt_batch, max_batch))
-    model = engine_form(model)
+    types = {
+        value.name: value.dtype.numpy().name
+        for value in model.graph.outputs
+        if engine_type(value) != value.dtype and value.dtype
+    }
+    metadata, model = model.metadata_props | {GRAPH_TYPES_KEY: json.dumps(types)}, engine_form(model)
     if ragged := [value.name for value in model.graph.outputs if value.name in ragged_outputs(model.metadata_props)]:
         raise EdgeoodError(
             f"An engine's outputs need a fixed size and a row an image, which {some_of(ragged)} cannot have.\n"
             "Export the network without its non-maximum suppression, or with padded outputs. Or use --runtime cuda."
         )
     with nullcontext() if gpu is None else cuda.current(gpu):
-        return _build(model, gpu, batches, timing_cache)
+        return Engine(*_build(model, gpu, batches, timing_cache), metadata)
 
 
 def batch_limits(model: ir.Model, opt_batch: int, max_batch: int) -> tuple[int, int]:
@@ -55,7 +63,8 @@ def require_builder(gpu: int | None) -> None:
         EngineRuntime(engine.plan, gpu)
 
 
-def _build(model: ir.Model, gpu: int | None, batches: tuple[int, int, int], timing_cache: bytes) -> Engine:
+def _build(model: ir.Model, gpu: int | None, batches: tuple[int, int, int], timing_cache: bytes) -> tuple[bytes, bytes]:
+    """The plan and the timing cache."""
     trt = library.tensorrt()
     logger = library.logger()
     try:
@@ -84,16 +93,18 @@ def _build(model: ir.Model, gpu: int | None, batches: tuple[int, int, int], timi
         config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)
     if weakly_typed:
         follow_graph_types(trt, network, config, with_types(model))
-    source = network.get_input(0)
     profile = builder.create_optimization_profile()
-    profile.set_shape(source.name, *((batch, *tuple(source.shape)[1:]) for batch in batches))
+    whole = {each.name for each in further_inputs(model.metadata_props) if not each.has_batch_axis}
+    for source in map(network.get_input, range(network.num_inputs)):
+        if source.name not in whole:
+            profile.set_shape(source.name, *((batch, *tuple(source.shape)[1:]) for batch in batches))
     config.add_optimization_profile(profile)
     cache = _attach_timing_cache(config, timing_cache)
 
     plan = builder.build_serialized_network(network, config)
     if plan is None:
         raise _failure("TensorRT could not build the engine", gpu, "\nIf memory ran out, lower --max-batch.")
-    return Engine(bytes(plan), bytes(cache.serialize()))
+    return bytes(plan), bytes(cache.serialize())
 
 
 def _attach_timing_cache(config: Any, stored: bytes) -> Any:

@@ -16,4 +16,5 @@ def glimpse(inputs: Array, spec: InputSpec, input_range: tuple[float, float] | N
     low, high = input_range or (0, 1)
     span = high - low if spec.preprocessing is None else 255 * float(spec.preprocessing.affine[0].mean())
     values = inputs.reshape(len(inputs), -1)[:, (_PLACES * prod(spec.shape)).astype(np.intp)]
+    values = values if isinstance(values, np.ndarray) else np.array(values.tolist())  # a tensor, on any device
     return np.asarray(values / (_UNIT * (span or 1) * sqrt(len(_PLACES))))

@@ -10,6 +10,7 @@ import numpy as np
 
 from edgeood import names
 from edgeood.arrays import Array
+from edgeood.detection.boxes import CONFIDENCE, IOU, NO_BOXES, BoxLayout
 
 
 @dataclass
@@ -51,9 +52,10 @@ class Result:
         single: bool = False,
         moments: Sequence[tuple[int, float | None] | None] | None = None,
         kind: str = names.CLASSIFIER,
+        box_layout: BoxLayout | None = None,
     ) -> None:
         self._arrays = outputs
-        self._kind = kind
+        self._kind, self._box_layout = kind, box_layout
         self.errors = errors or {}  # why each unreadable image is, by its position
         self._class_names = class_names
         self._paths = paths
@@ -105,6 +107,26 @@ class Result:
         """What is wrong with it, in a word. None if it is not flagged, or the graph gives no cause."""
         codes = self._codes(names.CAUSE)
         return self._in_words(codes, names.CAUSES, 0 if codes is None else USUAL_CAUSE)
+
+    @cached_property
+    def boxes(self) -> Any:
+        """What a detector found, if its file says how to read that from its outputs."""
+        return self.find_boxes()
+
+    def find_boxes(self, confidence: float = CONFIDENCE, iou: float = IOU) -> Any:
+        """Those over `confidence`. Of two of one class that overlap by more than `iou`, the surer one stays."""
+        if self._box_layout is None:
+            return None
+        # By name, since an engine orders its outputs as it likes.
+        own = [each for name, each in sorted(self._arrays.items()) if name not in names.OUTPUTS and each.ndim > 2]
+        return self._shaped(
+            [
+                self._box_layout.read([each[row] for each in own], placement, confidence, iou) if is_valid else NO_BOXES
+                for row, (placement, is_valid) in enumerate(
+                    zip(self._arrays[names.PLACEMENT], self._is_valid, strict=True)
+                )
+            ]
+        )
 
     @property
     def heatmap(self) -> Any:
@@ -159,7 +181,7 @@ class Result:
         }
         paths = [path for each in parts for path in each._paths or [None] * len(each)]
         moments = [moment for each in parts for moment in each._moments or [None] * len(each)]
-        return cls(outputs, parts[0]._class_names, paths, errors, moments=moments, kind=parts[0]._kind)
+        return parts[0]._like(cls, outputs, paths, errors, moments, single=False)
 
     def scene_vectors(self) -> Array:
         """[N, values] that move when the scene does."""
@@ -194,16 +216,11 @@ class Result:
         errors = {place: self.errors[row] for place, row in enumerate(rows) if row in self.errors}
         paths = self._paths and [self._paths[row] for row in rows]
         moments = self._moments and [self._moments[row] for row in rows]
-        return Result(outputs, self._class_names, paths, errors, single=is_one, moments=moments, kind=self._kind)
+        return self._like(Result, outputs, paths, errors, moments, single=is_one)
 
     def __iter__(self) -> Iterator["Result"]:
         rows = (self[index] for index in range(len(self)))
-        return (
-            _Row(
-                row._arrays, row._class_names, row._paths, row.errors, single=True, moments=row._moments, kind=row._kind
-            )
-            for row in rows
-        )
+        return (self._like(_Row, row._arrays, row._paths, row.errors, row._moments, single=True) for row in rows)
 
     def __repr__(self) -> str:
         if self._single:
@@ -212,6 +229,15 @@ class Result:
                 f"Result({label}ood_score={self.ood_score:.4g}, is_ood={self.is_ood}, is_accepted={self.is_accepted})"
             )
         return f"Result({len(self)} images, {int(self.is_ood.sum())} out of distribution)"
+
+    def _like(
+        self, form: type["Result"], outputs: Any, paths: Any, errors: Any, moments: Any, *, single: bool
+    ) -> "Result":
+        """Another of the same network's."""
+        kind, layout = self._kind, self._box_layout
+        return form(
+            outputs, self._class_names, paths, errors, single=single, moments=moments, kind=kind, box_layout=layout
+        )
 
     @property
     def _has_doubt(self) -> bool:

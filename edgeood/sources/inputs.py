@@ -80,6 +80,7 @@ def _for_shape(
     base = own or Preprocessing(size, size, keep_ratio=False, mean=(0.0,) * 3, std=(1.0,) * 3)
     letterbox = _letterbox(base.letterbox, options)
     resize, keep_ratio = (size, False) if letterbox else _resize(base, size, options)
+    interpolation = options.interpolation or base.interpolation
     preprocessing = replace(
         base,
         size=size,
@@ -87,12 +88,12 @@ def _for_shape(
         keep_ratio=keep_ratio,
         mean=_per_channel(base.mean if mean is None else mean, depth),
         std=_per_channel(base.std if std is None else std, depth),
-        interpolation=options.interpolation or base.interpolation,
+        interpolation=interpolation,
         channels="gray" if depth == 1 else options.channel_order or base.channels,
         channels_last=channels_last,
         bit_depth=options.bit_depth,
         letterbox=letterbox,
-        resizer="bands",
+        resizer="opencv" if interpolation == "opencv" else "bands",
     )
     return InputSpec(shape, dtype, preprocessing)
 

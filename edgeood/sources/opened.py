@@ -1,8 +1,8 @@
 """What a front end hands back."""
 
 import hashlib
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import onnx_ir as ir
@@ -24,6 +24,7 @@ class Opened:
     classes: Classes | None = None
     takes_pixels: bool = False
     kind: str | None = None  # if the model says so itself
+    metadata: Mapping[str, str] = field(default_factory=dict)  # an ONNX file's
 
 
 def fingerprint(weights: Iterable[Any]) -> str:

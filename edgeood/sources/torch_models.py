@@ -33,6 +33,7 @@ _HUGGING_FACE_HEADS = {
     "ForSemanticSegmentation": ("AutoModelForSemanticSegmentation", SEGMENTER),
     "ForDepthEstimation": ("AutoModelForDepthEstimation", SEGMENTER),
 }
+_PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 
 
 @dataclass(frozen=True)
@@ -156,6 +157,8 @@ def _hugging_face(name: str, _: Checkpoint | None) -> _Configured:
         raise EdgeoodError(f"hf:{name} is not trained throughout: it lacks {missing[0]}.\n{cure}")
     if hasattr(module, "timm_model"):
         preprocessing = _timm_preprocessing(module.config.pretrained_cfg)
+    elif not any(_is_in_checkpoint(name, each) for each in _PROCESSOR_FILES):
+        preprocessing = None
     else:
         with explained(f"Cannot load the preprocessing of hf:{name}", cure):
             settings = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False).to_dict()
@@ -164,6 +167,13 @@ def _hugging_face(name: str, _: Checkpoint | None) -> _Configured:
     if kind is None:
         return _Configured(module, preprocessing, _with_own_configuration(module).classes)
     return _Configured(_ImageHalf(module) if hasattr(module, "get_text_features") else module, preprocessing, kind=kind)
+
+
+def _is_in_checkpoint(name: str, file: str) -> bool:
+    from transformers.utils import cached_file
+
+    with explained(f"Cannot load the preprocessing of hf:{name}", "Check the network connection."):
+        return cached_file(name, file, _raise_exceptions_for_missing_entries=False) is not None
 
 
 class _ImageHalf(torch.nn.Module):

@@ -1,0 +1,1 @@
+"""What an object detector needs besides its verdict: its further inputs, and its boxes in the frame's pixels."""
