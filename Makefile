@@ -4,10 +4,28 @@ JETPACK_PYTHON ?= python3.10
 # Some tests import ONNX Runtime before edgeood, which would otherwise set this.
 export ORT_DISABLE_TELEMETRY = 1
 
-.PHONY: demo test test-jetpack test-arm arm install-gpu
+DEVICE ?= .venv-device
+
+.PHONY: demo device device-watch device-tensorrt test test-sweeps test-device test-jetpack test-arm arm install-gpu
 
 demo: .venv-demo/ready
 	.venv-demo/bin/edgeood demo
+
+# pip stays outside, since it would take a tenth of the room. Python compiles only what it comes to import.
+INTO_DEVICE = .venv-pip/bin/pip --python $(DEVICE)/bin/python install -q --no-compile --no-warn-conflicts
+
+device: .venv-pip/ready
+	$(PYTHON) -m venv --without-pip $(DEVICE)
+	$(INTO_DEVICE) --no-deps --group device .
+
+# For `watch`, `record` and videos.
+device-watch: device
+	$(INTO_DEVICE) --group device-watch
+
+# For an engine on a Jetson, whose TensorRT is among the system's packages.
+device-tensorrt: device
+	$(INTO_DEVICE) --group device-tensorrt
+	$(PYTHON) -m venv --without-pip --system-site-packages $(DEVICE)
 
 # Only the test of the C++ example needs ONNX Runtime's C++ package, and cmake. Without them it is skipped.
 ONNXRUNTIME_ROOT ?= $(if $(and $(shell command -v micromamba),$(shell command -v cmake)),$(CURDIR)/.onnxruntime)
@@ -17,18 +35,30 @@ test: .venv/ready $(ONNXRUNTIME_ROOT)
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports --no-cache
-	ONNXRUNTIME_ROOT=$(ONNXRUNTIME_ROOT) .venv/bin/pytest -q -n auto --maxprocesses 4
+	ONNXRUNTIME_ROOT=$(ONNXRUNTIME_ROOT) .venv/bin/pytest -q -n auto --maxprocesses 4 -m "not sweep"
+
+test-sweeps: .venv/ready
+	.venv/bin/pytest -q -n auto --maxprocesses 4 -m sweep
+
+test-device: .venv/ready
+	rm -rf .venv-test-device .venv-test-watch
+	$(MAKE) device DEVICE=.venv-test-device
+	$(MAKE) device-watch DEVICE=.venv-test-watch
+	DEVICE_FOLDER=.venv-test-device DEVICE_COMMAND="'$(CURDIR)/.venv-test-device/bin/edgeood'" \
+	WATCH_COMMAND="'$(CURDIR)/.venv-test-watch/bin/edgeood'" .venv/bin/pytest -q tests/device
 
 # JetPack 6's set-up: Python 3.10, ONNX Runtime 1.23, NumPy 1 and no torch. It tests the built wheel, not the checkout.
 test-jetpack:
 	$(JETPACK_PYTHON) -m venv .venv-jetpack
 	.venv-jetpack/bin/pip install -q ".[test,deepstream]" "onnxruntime==1.23.*"
-	.venv-jetpack/bin/pytest -q -n auto --maxprocesses 4
+	.venv-jetpack/bin/pytest -q -n auto --maxprocesses 4 -m "not sweep"
 
 # The built wheel on aarch64 wheels under qemu, against this machine. It needs Debian 12's apt.
 test-arm: arm
-	.arm/host/bin/pip install -q . pytest hypothesis
-	EDGEOOD_TEST_ARM=1 .arm/host/bin/pytest -q tests/arm
+	.arm/host/bin/pip install -q ".[demo]" pytest hypothesis
+	.arm/host/bin/pip install -q --no-deps --no-compile --upgrade --target .arm/device .
+	DEVICE_FOLDER=.arm/device DEVICE_COMMAND="env 'PYTHONPATH=$(CURDIR)/.arm/device' '$(CURDIR)/.arm/bin/python' -S -m edgeood" \
+	EDGEOOD_TEST_ARM=1 .arm/host/bin/pytest -q tests/arm tests/device
 
 # After this, `tests/arm/edgeood ...` runs any command under the emulator. Make it again after changing the source.
 arm: .arm/ready
@@ -44,7 +74,12 @@ install-gpu:
 
 .venv-demo/ready: pyproject.toml
 	$(PYTHON) -m venv .venv-demo
-	.venv-demo/bin/pip install -q -e .
+	.venv-demo/bin/pip install -q -e ".[demo]"
+	touch $@
+
+.venv-pip/ready:
+	$(PYTHON) -m venv .venv-pip
+	.venv-pip/bin/pip install -q "pip>=25.1"
 	touch $@
 
 .venv/ready: pyproject.toml

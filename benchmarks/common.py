@@ -9,12 +9,12 @@ from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
-from edgeood.calibration.cross_fitting import cross_fit, fit_condition
-from edgeood.calibration.deployed import open_network
-from edgeood.calibration.labels import choose_labels
-from edgeood.calibration.samples import Samples
-from edgeood.calibration.selection import Fit
-from edgeood.data.opening import open_data
+from edgeood.calibration.cleaning.labels import choose_labels
+from edgeood.calibration.features.deployed import open_network
+from edgeood.calibration.held_out.cross_fitting import cross_fit, fit_condition
+from edgeood.calibration.held_out.samples import Samples
+from edgeood.calibration.threshold.selection import Fit
+from edgeood.data.datasets.opening import open_data
 from edgeood.evaluation.metrics import separation
 from edgeood.recipe import Recipe
 from edgeood.request import Request
@@ -82,12 +82,12 @@ def stored_features(model, folders, **options):
 
 
 def fitted_on(score, rows, rate=0.05):
-    """The whole score and its threshold, with every row taken for a different, unseen image of one condition."""
+    """The combined score and its threshold, with every row taken for a different, unseen image of one condition."""
     everyone = np.arange(len(rows))
     own = cross_fit(score, rows, everyone, everyone, rate)
     images, _ = fit_condition(score, rows, everyone, np.ones(len(rows), bool), own, {}, None)
     fit = Fit(own.statistics, Samples((images,), {}), [], [])
-    return fit.whole(score)[0], fit.threshold(score, rate)
+    return fit.combined(score)[0], fit.threshold(score, rate)
 
 
 def detectors(module):

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from edgeood.data.folders import find_images
+from edgeood.data.datasets.folders import find_images
 
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 NOISE = 2.0  # levels, of the sensor

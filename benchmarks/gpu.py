@@ -22,8 +22,8 @@ from common import heading, row
 import edgeood
 from edgeood.ort_library import onnxruntime
 from edgeood.runtime.backends import BACKENDS
-from edgeood.runtime.engine_builder import require_builder
-from edgeood.runtime.tensorrt_library import tensorrt_version
+from edgeood.runtime.tensorrt.builder import require_builder
+from edgeood.runtime.tensorrt.library import tensorrt_version
 from edgeood.timing import interleave, ratio
 
 MOST_OVERHEAD = {1: 1.05, 32: 1.03}

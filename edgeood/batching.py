@@ -1,7 +1,7 @@
 """Graphs that take one image at a time: their batch is fixed, they mix images, or an output has no row for each."""
 
 import json
-from collections.abc import Callable, Collection, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,10 +24,18 @@ def ragged_outputs(metadata: Mapping[str, str]) -> list[str]:
     return list(json.loads(metadata.get(_KEY, "[]")))
 
 
-def run_singly(run: Callable[[slice], dict[str, Any]], count: int, ragged: Collection[str]) -> dict[str, Array]:
-    """`run` takes the rows to run. A ragged output becomes an array of objects, with each image's own as an entry."""
-    results = [run(slice(row, row + 1)) for row in range(count)]
-    return {name: _joined([each[name] for each in results], is_ragged=name in ragged) for name in results[0]}
+class Batching:
+    """Runs a batch as the graph with this metadata allows."""
+
+    def __init__(self, metadata: Mapping[str, str]) -> None:
+        self._is_single, self._ragged = is_one_at_a_time(metadata), ragged_outputs(metadata)
+
+    def run(self, run: Callable[[slice], dict[str, Any]], count: int) -> dict[str, Array]:
+        """`run` takes some of the rows. A ragged output becomes an array of objects, one for each image."""
+        if not self._is_single:
+            return run(slice(None))
+        results = [run(slice(row, row + 1)) for row in range(count)]
+        return {name: _joined([each[name] for each in results], is_ragged=name in self._ragged) for name in results[0]}
 
 
 def as_objects(entries: Sequence[Any]) -> Array:

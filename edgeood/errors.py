@@ -8,6 +8,9 @@ from contextlib import contextmanager
 # How C++ libraries word it, in exceptions of their own types.
 _OUT_OF_MEMORY = re.compile(r"bad_alloc|(failed to|can't|cannot) allocate memory|alloc failed", re.IGNORECASE)
 _TERMINAL_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_CURES = dict.fromkeys(["av", "certifi", "paho", "prometheus_client", "requests"], "make device-watch")
+_CURES |= dict.fromkeys(["jinja2", "matplotlib", "onnx", "onnx_ir", "platformdirs", "scipy"], "pip install .")
+_CURES |= dict.fromkeys(["threadpoolctl", "tqdm", "yaml"], "pip install .") | {"sklearn": 'pip install ".[demo]"'}
 _LONGEST_REASON = 400  # characters; some libraries put a whole graph into one line
 
 
@@ -46,6 +49,20 @@ def explained(what: str, cure: str = "", *, catching: type[Exception] = Exceptio
         raise_if_exhausted(error)
         lines = _TERMINAL_COLOUR.sub("", str(error)).strip().splitlines() or [type(error).__name__]
         raise EdgeoodError(f"{what}: {lines[0][:_LONGEST_REASON]}\n{cure}".strip()) from error
+
+
+@contextmanager
+def naming_what_to_install() -> Iterator[None]:
+    """For the imports that `make device`, or a plain install, leaves out."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        package = (error.name or "").partition(".")[0]
+        if package not in _CURES:
+            raise
+        raise NotInstalledError(
+            f"This needs the {package} package, which is not installed.\nIn edgeood's folder, run: {_CURES[package]}"
+        ) from error
 
 
 def raise_if_exhausted(error: Exception) -> None:

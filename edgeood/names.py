@@ -33,9 +33,13 @@ UNFAMILIAR, FROZEN = "unfamiliar", "frozen"
 PREFIX = "edgeood/"  # of every node and tensor that edgeood adds
 OWN_REASON = f"{PREFIX}{REASON}"  # its name where the network has an output of that name itself
 OWN_CAUSE = f"{PREFIX}{CAUSE}"
+NETWORK_INPUT = f"{PREFIX}network_input"  # what a front makes of the pixels
+NETWORK_BYTES = f"{PREFIX}network_bytes"  # the same, rounded, for a network that takes uint8
 PARTS = f"{PREFIX}parts"  # the tensor of which the largest is the score
 SECOND_OPINION = f"{PREFIX}second_opinion"  # its features
-GLIMPSE = f"{PREFIX}glimpse"  # a few of the input's values, by which a monitor tells scenes apart without logits
+PIXEL_SAMPLE = (
+    f"{PREFIX}pixel_sample"  # a few of the input's values, by which a monitor tells scenes apart without logits
+)
 PLACEMENT = f"{PREFIX}placement"  # of each picture in the input, where boxes are to be found
 METADATA_KEY = "edgeood"
 

@@ -9,8 +9,8 @@ from edgeood.data.preprocessing import InputSpec
 from edgeood.errors import EdgeoodError, NotApplicableError, require_choice
 from edgeood.graph.anatomy import Anatomy
 from edgeood.options import flag
-from edgeood.scores import DEFAULT_METHOD, METHODS, default_for, owners_of
-from edgeood.scores.base import Score
+from edgeood.scores import DEFAULT_METHOD, METHODS, method_for, owners_of
+from edgeood.scores.core.base import Score
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Recipe:
     input: str = "float32"
     unseen: bool = False  # whether the user vouches that the network was not trained on the images
     keep_strangers: bool = False
-    # The model settles these three.
+    # The model decides these three.
     logits: str | None = None  # the output that was named, if one was
     taps: tuple[str, ...] = ()  # tensors
     network_input: InputSpec | None = None
@@ -40,7 +40,7 @@ class Recipe:
             if (share := getattr(self, name)) is not None and not 0 < share < 1:
                 raise EdgeoodError(f"{flag(name)} is a share between 0 and 1, like 0.05, not {share}.")
         if self.refusal_rate is not None and self.max_error is not None:
-            raise EdgeoodError("Give either --refusal-rate or --max-error, since each settles the other.")
+            raise EdgeoodError("Give either --refusal-rate or --max-error, since each decides the other.")
 
     def with_options(self, given: Mapping[str, Any]) -> "Recipe":
         """This recipe, changed where the user gave one of its fields or an option of its method."""
@@ -60,7 +60,7 @@ class Recipe:
         return replace(self, logits=logits, taps=taps, network_input=network_input)
 
     def make_score(self, anatomy: Anatomy) -> Score:
-        method = default_for(anatomy) if self.method == DEFAULT_METHOD else METHODS[self.method]
+        method = method_for(self.method, has_classes=anatomy.logits is not None)
         if method.needs_classes and anatomy.logits is None:
             others = ", ".join(name for name, each in METHODS.items() if not each.needs_classes)
             raise NotApplicableError(

@@ -23,7 +23,7 @@ class Request:
     @classmethod
     def of(cls, *, runtime: str = "auto", gpu: int | None = None, cache: bool = True, **options: Any) -> "Request":
         given = {name: _plain(name, value) for name, value in options.items() if value is not None}
-        # These are the signatures' defaults, and so say nothing against a saved calibration.
+        # These are the defaults, and so say nothing against a saved calibration.
         unset = {"labels": "auto", "unseen": False, "keep_strangers": False}
         given = {name: value for name, value in given.items() if name not in unset or value != unset[name]}
         model = {each.name: given.pop(each.name) for each in fields(ModelOptions) if each.name in given}

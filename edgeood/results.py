@@ -15,6 +15,75 @@ class Record(dict[str, Any]):
 
 
 @dataclass(frozen=True, eq=False)
+class LetterboxInfo(Record):
+    value: int
+    centred: bool
+
+
+@dataclass(frozen=True, eq=False)
+class PreprocessingInfo(Record):
+    """docs/models-and-images.md says how to follow it."""
+
+    size: tuple[int, int]
+    resize: tuple[int, int]
+    keep_ratio: bool
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    interpolation: str
+    channels: str
+    channels_last: bool
+    crop_rounding: str
+    bit_depth: int | None
+    letterbox: LetterboxInfo | None
+    resizer: str
+
+
+@dataclass(frozen=True, eq=False)
+class InputInfo(Record):
+    shape: tuple[int, ...]
+    dtype: str
+    preprocessing: PreprocessingInfo | None
+
+    @classmethod
+    def of(cls, spec: dict[str, Any]) -> "InputInfo":
+        if steps := spec["preprocessing"]:
+            steps = PreprocessingInfo(
+                **steps | {"letterbox": steps["letterbox"] and LetterboxInfo(**steps["letterbox"])}
+            )
+        return cls(spec["shape"], spec["dtype"], steps)
+
+
+@dataclass(frozen=True, eq=False)
+class FrameInfo(Record):
+    size: tuple[int, int]
+    channels: str
+
+
+@dataclass(frozen=True, eq=False)
+class ConditionInfo(Record):
+    scenes: int
+    expected_false_alarm_rate: float
+    false_alarm_range: tuple[float, float]
+
+
+@dataclass(frozen=True, eq=False)
+class SecondOpinionInfo(Record):
+    model: str
+    size: tuple[int, int]
+    milliseconds: float  # an image, on the CPU that exported it
+    ratio: float  # of both networks' time to the first's
+
+
+@dataclass(frozen=True, eq=False)
+class UpdateInfo(Record):
+    time: str  # ISO 8601
+    normal_images: int
+    rejected_examples: int
+    false_alarm_rate: float  # after it
+    threshold: float
+
+
+@dataclass(frozen=True, eq=False)
 class DetectorSummary(Record):
     model: str
     kind: str
@@ -22,8 +91,8 @@ class DetectorSummary(Record):
     precision: str
     target: str | None
     top1_agreement: float | None  # with float32
-    input: dict[str, Any]  # shape, dtype and preprocessing
-    frame: dict[str, Any] | None  # the size and channels of what the graph takes, if it makes `input` of that itself
+    input: InputInfo
+    frame: FrameInfo | None  # what the graph takes, if it makes `input` of that itself
     taps: tuple[str, ...]
     trajectory_layers: tuple[str, ...]
     images: int
@@ -41,18 +110,18 @@ class DetectorSummary(Record):
     set_aside_images: int
     self_test: dict[str, float]  # the share of each fault that is caught
     threshold_is_fixed: bool
-    conditions: tuple[dict[str, Any], ...]  # each one's scenes, expected_false_alarm_rate and false_alarm_range
-    further_sites: tuple[dict[str, Any], ...]  # those after the first
+    conditions: tuple[ConditionInfo, ...]
+    further_sites: tuple[ConditionInfo, ...]  # those after the first
     rejected_examples: int
     rejects_caught: float | None  # the share of those examples that a fit without them flags
-    updates: tuple[dict[str, Any], ...]  # each one's time, normal_images, rejected_examples, rate and threshold
+    updates: tuple[UpdateInfo, ...]
     # These five are None where the graph gives no `doubt`.
     refusal_rate: float | None
     max_error: float | None
     doubt_threshold: float | None
     expected_refusal_rate: float | None
     labelled_examples: int | None
-    second_opinion: dict[str, Any] | None  # its model, size, milliseconds and ratio
+    second_opinion: SecondOpinionInfo | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +155,7 @@ class BuildResult(EngineSummary):
 @dataclass(frozen=True, eq=False)
 class CalibrateResult(DetectorSummary):
     runtime: str | None  # where the network ran, if it did
-    set_aside: list[str]  # the images that were left out as strangers
+    set_aside: list[str]  # the images that were left out as outliers
     files: list[str]
 
 
@@ -143,7 +212,7 @@ class TapInfo(Record):
 class ModelInfo(Record):
     model: str
     kind: str
-    input: dict[str, Any]
+    input: InputInfo
     classes: int
     opset: int
     linear_head: bool

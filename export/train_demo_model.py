@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from edgeood.demo.images import KNOWN_DIGITS, SIZE, digits
 from edgeood.demo.run import MODEL
-from edgeood.graph import io
+from edgeood.graph.core import io
 from edgeood.options import ModelOptions
 from edgeood.sources.source import load_source
 

@@ -48,17 +48,6 @@ def _private_cache(tmp_path_factory):
     os.environ["EDGEOOD_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
-@pytest.fixture(scope="module", autouse=True)
-def _rough_heatmaps(request, _private_cache, tmp_path_factory):
-    """Fitting one is half of a tiny network's export, so only the tests of heatmaps do it in full."""
-    with pytest.MonkeyPatch.context() as patch:
-        if request.module.__name__ not in ("test_heatmap", "test_explaining"):
-            patch.setattr("edgeood.calibration.heatmap_fit._EXAMPLES", 8)
-        else:  # the shared cache holds rough ones
-            patch.setenv("EDGEOOD_CACHE", str(tmp_path_factory.mktemp("cache")))
-        yield
-
-
 @pytest.fixture(scope="session")
 def save(tmp_path_factory):
     def write(model):

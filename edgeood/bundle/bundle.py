@@ -8,26 +8,26 @@ from pathlib import Path
 import onnx_ir as ir
 
 from edgeood import names
-from edgeood.calibration.artifact import Calibration, is_artifact
-from edgeood.calibration.loading import load_calibration
-from edgeood.checksums import check_seal, seal
+from edgeood.bundle.as_written import as_worked_on, as_written
+from edgeood.calibration.artifact.format import Calibration, is_artifact
+from edgeood.calibration.artifact.loading import load_calibration
 from edgeood.data.frame_format import FrameFormat
 from edgeood.errors import EdgeoodError
-from edgeood.files import require_replaceable
-from edgeood.graph import io
-from edgeood.graph.builder import Builder, name_of, with_outputs
-from edgeood.graph.flat_inputs import unflattened
-from edgeood.graph.frames import take_frames
-from edgeood.graph.head import read_head
-from edgeood.graph.inputs import take_pixels, without_front
-from edgeood.graph.probe import probe_inputs
+from edgeood.graph.analyse.head import read_head
+from edgeood.graph.core import io
+from edgeood.graph.core.builder import Builder, name_of, with_outputs
+from edgeood.graph.core.probe import probe_inputs
+from edgeood.graph.preprocess.flat_inputs import unflattened
+from edgeood.graph.preprocess.frames import take_frames
+from edgeood.graph.preprocess.inputs import take_pixels, without_front
 from edgeood.options import StrPath
 from edgeood.progress import printable
-from edgeood.runtime.as_written import as_worked_on, as_written
 from edgeood.runtime.description import Description, model_path
 from edgeood.runtime.migration import REASON_NODES_KEY
 from edgeood.scores import METHODS
-from edgeood.scores.base import Score
+from edgeood.scores.core.base import Score
+from edgeood.storage.checksums import check_seal, seal
+from edgeood.storage.files import require_replaceable
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 from edgeood import names
 from edgeood.arrays import Array
 from edgeood.errors import EdgeoodError
-from edgeood.graph.probe import probe_inputs, relative_difference
+from edgeood.graph.core.probe import probe_inputs, relative_difference
 from edgeood.results import EngineDifference
 from edgeood.runtime.base import Runtime
 from edgeood.runtime.description import Description

@@ -8,19 +8,19 @@ from edgeood.arrays import Array
 from edgeood.bundle.bundle import Bundle
 from edgeood.bundle.engine_check import check_engine
 from edgeood.bundle.graph_check import compared_outputs
-from edgeood.checksums import sha256
 from edgeood.errors import EdgeoodError, NotInstalledError
-from edgeood.files import opens_with, require_replaceable
-from edgeood.graph.flow import is_reduced
+from edgeood.graph.core.flow import is_reduced
 from edgeood.progress import log
 from edgeood.results import EngineProblem, EngineSummary
-from edgeood.runtime import cuda
 from edgeood.runtime.base import require_tensorrt_form
-from edgeood.runtime.engine import EngineRuntime
-from edgeood.runtime.engine_builder import batch_limits, build_engine, require_builder
-from edgeood.runtime.engine_record import EngineRecord, rebuild_advice
 from edgeood.runtime.ort import OrtRuntime
-from edgeood.runtime.tensorrt_library import tensorrt_version
+from edgeood.runtime.tensorrt import cuda
+from edgeood.runtime.tensorrt.builder import batch_limits, build_engine, require_builder
+from edgeood.runtime.tensorrt.engine import EngineRuntime
+from edgeood.runtime.tensorrt.library import tensorrt_version
+from edgeood.runtime.tensorrt.record import EngineRecord, rebuild_advice
+from edgeood.storage.checksums import sha256
+from edgeood.storage.files import opens_with, require_replaceable
 
 
 def gpu_to_build_on(wanted: int | None) -> int | None:

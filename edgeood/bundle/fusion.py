@@ -10,15 +10,15 @@ from onnx_ir import Value
 
 from edgeood import names
 from edgeood.arrays import Array
-from edgeood.calibration.artifact import Calibration
-from edgeood.calibration.threshold import alarm_rank
+from edgeood.calibration.artifact.format import Calibration
+from edgeood.calibration.held_out.conformal import alarm_rank
 from edgeood.errors import EdgeoodError
-from edgeood.graph.builder import Builder, prune
-from edgeood.scores.base import Score
-from edgeood.scores.features import ScoreBuilder
-from edgeood.scores.heatmap import Heatmap
-from edgeood.scores.parts import NOT_FINITE
-from edgeood.scores.whole import Fitted, emit_cause, emit_largest, emit_whole
+from edgeood.graph.core.builder import Builder, prune
+from edgeood.heatmap.map import Heatmap, HeatmapStatistics
+from edgeood.scores.core.base import Score
+from edgeood.scores.core.features import ScoreBuilder
+from edgeood.scores.core.parts import NOT_FINITE
+from edgeood.scores.verdict.combined import Fitted, emit_cause, emit_combined, emit_largest
 
 _PRECEDENCE = 1e4  # by which each level of it weighs an excess over the threshold
 _KNOTS = 2048  # held-out scores that a p-value is compared with, at most
@@ -54,8 +54,8 @@ def fuse(
     if names.TRAJECTORY in outputs:
         op.output(names.TRAJECTORY, score.trajectory(op, calibration.fitted.statistics), len(score.layers))
     if names.HEATMAP in outputs:
-        heatmap = _require_heatmap(score, calibration)
-        op.output(names.HEATMAP, heatmap.emit(op, calibration.heatmap), heatmap.shape)
+        heatmap = Heatmap(score.anatomy)
+        op.output(names.HEATMAP, heatmap.emit(op, _require_heatmap(calibration)), heatmap.shape)
     op.output(names.OWN_REASON if names.REASON in op.tensors else names.REASON, verdict.reason, 1, ir.DataType.INT32)
     if verdict.cause is not None:
         op.output(names.OWN_CAUSE if names.CAUSE in op.tensors else names.CAUSE, verdict.cause, 1, ir.DataType.INT32)
@@ -71,18 +71,18 @@ def emit_verdict(
     op: ScoreBuilder, score: Score, fitted: Fitted, threshold: float, *, gets_pixels: bool = False
 ) -> Verdict:
     """This adds the score and `is_ood` to the outputs."""
-    whole = emit_whole(op, score, fitted)
-    codes: Value | Array = np.array([each.reason for each in whole.parts], np.float32)
-    largest = whole.values
-    if len(whole.parts) > 1:
-        whole.values.name = names.PARTS
-        weights = _PRECEDENCE ** np.array([each.precedence for each in whole.parts])
-        largest, excess = emit_largest(op, whole), op.Gemm(whole.values, np.diag(weights), -threshold * weights)
+    combined = emit_combined(op, score, fitted)
+    codes: Value | Array = np.array([each.reason for each in combined.parts], np.float32)
+    largest = combined.values
+    if len(combined.parts) > 1:
+        combined.values.name = names.PARTS
+        weights = _PRECEDENCE ** np.array([each.precedence for each in combined.parts])
+        largest, excess = emit_largest(op, combined), op.Gemm(combined.values, np.diag(weights), -threshold * weights)
         codes = op.Gather(codes, op.ArgMax(excess, axis=1))
-    doubt = fitted.doubt.emit(op, score.anatomy, whole.nearest) if fitted.doubt else None
-    watched = whole.watched | ({} if doubt is None else {doubt: 1})
+    doubt = fitted.doubt.emit(op, score.anatomy, combined.nearest) if fitted.doubt else None
+    watched = combined.watched | ({} if doubt is None else {doubt: 1})
     is_finite = _is_finite(op, watched | op.read | ({} if gets_pixels else _input_means(op)))
-    cause = emit_cause(op, score, fitted, whole)  # which has no say in the verdict, and so is not watched
+    cause = emit_cause(op, score, fitted, combined)  # which has no say in the verdict, and so is not watched
     value = op.output(names.OOD_SCORE, op.Where(is_finite, largest, names.WORST_SCORE), 1)
     verdict = op.output(names.IS_OOD, op.Greater(value, threshold), 1, ir.DataType.BOOL)
 
@@ -103,10 +103,10 @@ def require_outputs(score: Score, method: str, outputs: Collection[str]) -> None
         Heatmap(score.anatomy)  # which says why, if the network cannot have one
 
 
-def _require_heatmap(score: Score, calibration: Calibration) -> Heatmap:
-    if not calibration.heatmap:
-        raise EdgeoodError("This calibration has no heatmap. For one, export the model again with --data.")
-    return Heatmap(score.anatomy)
+def _require_heatmap(calibration: Calibration) -> HeatmapStatistics:
+    if calibration.heatmap is None:
+        raise EdgeoodError("No heatmap could be fitted, since too few of the images give finite activations.")
+    return calibration.heatmap
 
 
 def _is_finite(op: Builder, widths: dict[Value, int]) -> Value:

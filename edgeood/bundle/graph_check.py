@@ -11,14 +11,14 @@ from edgeood import names
 from edgeood.arrays import Array
 from edgeood.batching import ragged_outputs
 from edgeood.bundle.bundle import Bundle
-from edgeood.calibration.deployed import DeployedNetwork
-from edgeood.data.images import read_pixels
+from edgeood.calibration.features.deployed import DeployedNetwork
+from edgeood.data.images.decoding import read_pixels
 from edgeood.data.preprocessing import InputSpec
 from edgeood.errors import EdgeoodError, explained
-from edgeood.graph.flow import is_reduced
-from edgeood.graph.network import REDUCED_TOLERANCE, TOLERANCE
-from edgeood.graph.probe import Probe, probe_inputs, relative_difference
-from edgeood.graph.selection import dense_outputs
+from edgeood.graph.analyse.selection import dense_outputs
+from edgeood.graph.core.flow import is_reduced
+from edgeood.graph.core.probe import Probe, probe_inputs, relative_difference
+from edgeood.graph.normalise.network import REDUCED_TOLERANCE, TOLERANCE
 from edgeood.progress import log
 from edgeood.runtime.description import Description
 from edgeood.runtime.ort import OrtRuntime

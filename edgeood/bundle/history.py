@@ -6,8 +6,8 @@ from pathlib import Path
 
 from edgeood import names
 from edgeood.errors import EdgeoodError, explained
-from edgeood.files import remove_with
-from edgeood.graph import io
+from edgeood.graph.core import io
+from edgeood.storage.files import remove_with
 
 KEPT_VERSIONS = 3
 _ARCHIVE = re.compile(r"model\.undo-(\d+)\.zip")

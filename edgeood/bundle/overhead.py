@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from functools import partial
 
 from edgeood.bundle.fusion import emit_verdict
-from edgeood.calibration.deployed import DeployedNetwork
-from edgeood.graph.builder import prune
+from edgeood.calibration.features.deployed import DeployedNetwork
+from edgeood.graph.core.builder import prune
 from edgeood.runtime.backends import Cpu
-from edgeood.scores.base import Score
-from edgeood.scores.features import ScoreBuilder
-from edgeood.scores.whole import Fitted
+from edgeood.scores.core.base import Score
+from edgeood.scores.core.features import ScoreBuilder
+from edgeood.scores.verdict.combined import Fitted
 from edgeood.timing import interleave, ratio
 
 _SECONDS = 0.15  # for each method

@@ -1,35 +1,33 @@
 """Making a calibration from images."""
 
-import io
+from contextlib import suppress
 from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
 
 from edgeood.arrays import Array
-from edgeood.cache import kept
-from edgeood.calibration import copies
-from edgeood.calibration.artifact import Calibration, Header
-from edgeood.calibration.deployed import DeployedNetwork, signature
-from edgeood.calibration.extraction import Extractor
-from edgeood.calibration.heatmap_fit import HEATMAP_IMAGES, fit_heatmap
-from edgeood.calibration.samples import NormalImages, Samples
-from edgeood.calibration.selection import Fit, Selection, select
-from edgeood.calibration.settling import settle
-from edgeood.calibration.teaching import first_lessons
-from edgeood.calibration.threshold import require_enough
-from edgeood.data.datasets import Dataset
-from edgeood.data.opening import open_data
+from edgeood.calibration.artifact.format import Calibration, Header
+from edgeood.calibration.artifact.refit import refit
+from edgeood.calibration.doubt.training_set import first_training_set
+from edgeood.calibration.features.deployed import DeployedNetwork, signature
+from edgeood.calibration.features.extraction import Extractor
+from edgeood.calibration.held_out import copies
+from edgeood.calibration.held_out.conformal import require_enough
+from edgeood.calibration.held_out.samples import NormalImages, Samples
+from edgeood.calibration.threshold.selection import Fit, Selection, select
+from edgeood.calibration.update.heatmaps import keep_for_heatmap
+from edgeood.data.datasets.batches import Dataset
+from edgeood.data.datasets.opening import open_data
 from edgeood.errors import NotApplicableError
-from edgeood.graph.anatomy import Anatomy
+from edgeood.heatmap.fit import HEATMAP_IMAGES, fit_heatmap, heatmap_for
 from edgeood.precision.engine_form import integer_target
 from edgeood.progress import log
 from edgeood.recipe import Recipe
 from edgeood.request import Request
 from edgeood.runtime.description import Description
-from edgeood.scores.base import Score, Statistics
-from edgeood.scores.heatmap import Heatmap
-from edgeood.scores.whole import Fitted
+from edgeood.scores.core.base import Score
+from edgeood.scores.verdict.combined import Fitted
 
 
 def open_calibration_data(data: Any, recipe: Recipe) -> Dataset:
@@ -42,7 +40,7 @@ def open_calibration_data(data: Any, recipe: Recipe) -> Dataset:
 
 
 def fit_calibration(
-    network: DeployedNetwork, score: Score, data: Dataset, recipe: Recipe, request: Request
+    network: DeployedNetwork, score: Score, data: Dataset, recipe: Recipe, request: Request, *, with_heatmap: bool
 ) -> tuple[Calibration, str, list[str]]:
     """The calibration, the runtime that the network ran on, and the images that were set aside."""
     source, anatomy, extractor = network.source, network.anatomy, network.extractor([score], request)
@@ -71,12 +69,21 @@ def fit_calibration(
         has_frames=None,
         second_opinion=network.joined.second_opinion if network.joined else None,
     )
-    calibration, set_aside = fit_on_images(header, signature(source, anatomy), score, extractor, data)
+    calibration, set_aside = fit_on_images(
+        header, signature(source, anatomy), score, extractor, data, with_heatmap=with_heatmap, cache=request.cache
+    )
     return calibration, extractor.runtime, set_aside
 
 
 def fit_on_images(
-    header: Header, signature: Array, score: Score, extractor: Extractor, data: Dataset
+    header: Header,
+    signature: Array,
+    score: Score,
+    extractor: Extractor,
+    data: Dataset,
+    *,
+    with_heatmap: bool,
+    cache: bool = False,
 ) -> tuple[Calibration, list[str]]:
     """A calibration for the network that the header describes, and the images that were set aside."""
     recipe, anatomy = header.recipe, score.anatomy
@@ -86,9 +93,9 @@ def fit_on_images(
         fit = selection.fit(score, rows)
         samples = _with_evidence(fit, selection, score)
         if header.description.gives_labels:
-            samples = replace(samples, lessons=first_lessons(score, selection, fit))
+            samples = replace(samples, training_set=first_training_set(score, selection, fit))
         extractor.unload()
-        heatmap = _fit_heatmap(selection, anatomy)
+        pictured = copies.at_hand(data, selection.images.rows, selection.images.scenes, HEATMAP_IMAGES).indices
     description = replace(
         header.description,
         classes=selection.classes,
@@ -111,9 +118,17 @@ def fit_on_images(
         rejected_digests=np.zeros(0, np.int64),
         probe=None,
         samples=samples,
-        heatmap=heatmap,
+        heatmap=None,
     )
-    return settle(calibration, score, rate=recipe.false_alarm_rate), selection.set_aside
+    if with_heatmap:
+        with suppress(NotApplicableError):
+            heatmap = fit_heatmap(
+                heatmap_for(anatomy, extractor.spec), extractor.model, data.recall(extractor.spec, pictured)
+            )
+            calibration = replace(calibration, heatmap=heatmap)
+    elif cache:
+        keep_for_heatmap(calibration, anatomy, data.recall(extractor.spec, pictured))
+    return refit(calibration, score, rate=recipe.false_alarm_rate), selection.set_aside
 
 
 def _with_evidence(fit: Fit, selection: Selection, score: Score) -> Samples:
@@ -128,27 +143,3 @@ def _with_evidence(fit: Fit, selection: Selection, score: Score) -> Samples:
         conditions.append(copies.with_faulty_copies(condition, score, fit.statistics, extractor, data, originals))
     unrelated = copies.unrelated_sample(score, fit.statistics, extractor)
     return replace(samples, conditions=tuple(conditions), unrelated=unrelated)
-
-
-def _fit_heatmap(selection: Selection, anatomy: Anatomy) -> Statistics:
-    """Always, so that `explain` has a map for any bundle."""
-    extractor, data = selection.extractor, selection.data
-    rows = copies.at_hand(data, selection.images.rows, selection.images.scenes, HEATMAP_IMAGES).indices
-
-    def fit() -> Statistics:
-        try:
-            heatmap = Heatmap(replace(anatomy, pixels=anatomy.pixels and extractor.layout(anatomy.pixels)))
-            return fit_heatmap(heatmap, extractor.model, data.recall(extractor.spec, rows))
-        except NotApplicableError:
-            return {}
-
-    if (identity := extractor.identity(data)) is None:
-        return fit()
-    content = kept(lambda: _as_bytes(fit()), "heatmap", *identity, anatomy.hidden, anatomy.pixels, rows.tolist())
-    with np.load(io.BytesIO(content), allow_pickle=False) as archive:
-        return dict(archive)
-
-
-def _as_bytes(statistics: dict[str, Any]) -> bytes:
-    np.savez(file := io.BytesIO(), **statistics)
-    return file.getvalue()

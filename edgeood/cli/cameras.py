@@ -17,7 +17,7 @@ from edgeood.options import user_path
 from edgeood.progress import bar, log, printable
 
 if TYPE_CHECKING:
-    from edgeood.data.video import Frame
+    from edgeood.data.video.frames import Frame
     from edgeood.monitoring.events import Event
 
 

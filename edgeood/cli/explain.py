@@ -13,6 +13,7 @@ from edgeood.cli.parsing import call, json_option, option
 @click.argument("bundle", metavar="OUT")
 @click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
 @option("-o", "--out", required=True, metavar="FILE", help="The HTML page to write.")
+@parsing.images_option("--data", metavar="DATA", help="Normal images, for the heatmap to compare these with.")
 @parsing.parts_options
 @json_option
 def explain(bundle: str, inputs: tuple[str, ...], out: str, as_json: bool, **options: Any) -> None:

@@ -5,6 +5,7 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 import click
 
 from edgeood.cli import parsing
+from edgeood.cli.reporting import one_message_for_a_failure
 from edgeood.options import flag
 
 
@@ -16,7 +17,8 @@ class CommandWithMethodOptions(parsing.Command):
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:
         if not self._has_them:
             self._has_them = True
-            self.params += _method_options()
+            with one_message_for_a_failure():
+                self.params += _method_options()
         return super().get_params(ctx)
 
 

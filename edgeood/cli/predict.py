@@ -12,8 +12,8 @@ from edgeood.cli.spreadsheet import csv_line
 from edgeood.progress import log, printable
 
 if TYPE_CHECKING:
-    from edgeood.data.datasets import Images
-    from edgeood.data.saving import Saver
+    from edgeood.data.datasets.batches import Images
+    from edgeood.data.datasets.saving import Saver
     from edgeood.runtime.detector import Detector
 
 Form = Literal["table", "json", "csv"]
@@ -46,9 +46,9 @@ def print_predictions(
 def _rows(detector: "Detector", inputs: Sequence[str], every: int, folder: str | None) -> Iterator[dict[str, Any]]:
     import numpy as np
 
-    from edgeood.data.footage import in_parts
-    from edgeood.data.opening import list_images
-    from edgeood.data.saving import Saver
+    from edgeood.data.datasets.footage import in_parts
+    from edgeood.data.datasets.opening import list_images
+    from edgeood.data.datasets.saving import Saver
 
     # Neighbouring files and folders share batches. All are opened first, so that a mistake shows at once.
     groups: list[Any] = []

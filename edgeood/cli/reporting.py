@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import click
 
-from edgeood.errors import EdgeoodError, is_disk_full, raise_if_exhausted
+from edgeood.errors import EdgeoodError, is_disk_full, naming_what_to_install, raise_if_exhausted
 from edgeood.progress import log, printable
 
 
@@ -37,7 +37,8 @@ def showing_messages() -> Iterator[None]:
 @contextmanager
 def one_message_for_a_failure() -> Iterator[None]:
     try:
-        yield
+        with naming_what_to_install():
+            yield
     except (click.ClickException, click.Abort, click.exceptions.Exit, BrokenPipeError):
         raise
     except Exception as error:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgeood.arrays import Array
-from edgeood.data.images import MAX_PIXELS
+from edgeood.data.images.decoding import MAX_PIXELS
 from edgeood.data.preprocessing import InputSpec, Preprocessing
 from edgeood.data.rasters import size_of
-from edgeood.data.video import Frame
+from edgeood.data.video.frames import Frame
 from edgeood.errors import EdgeoodError, require_choice
 from edgeood.names import FRAME_ORDERS
 

@@ -6,17 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from edgeood.arrays import Array
-from edgeood.data.bands import Bands, byte_bands, pillows_bands
-from edgeood.data.filters import INTERPOLATIONS, Axis
-from edgeood.data.opencv_linear import by_opencv_linear
 from edgeood.data.placement import Placement
-from edgeood.data.rasters import Raster, interleaved, part_of, size_of
-from edgeood.data.resizing import by_bands, by_pillow
+from edgeood.data.rasters import Raster, interleaved, size_of
+from edgeood.data.resize import INTERPOLATIONS, RESIZERS, Axis, resize
 from edgeood.errors import EdgeoodError, require_choice
-
-_LONGEST_STRIP = 16  # to 1; up to there Pillow resizes the whole image, as in the source libraries
-_FEWEST_PIXELS = 30_000  # for bands; a smaller picture is resized before its weights are ready
-_MOST_SHRINKING = 128  # times, for bands, which grow with it
 
 
 @dataclass(frozen=True)
@@ -46,8 +39,6 @@ class Preprocessing:
     crop_rounding: str = "even"  # of a half-pixel margin: torchvision rounds to even, transformers down
     bit_depth: int | None = None  # of pictures that come in 16 bits; None takes them all
     letterbox: Letterbox | None = None  # with one, `keep_ratio` has no effect
-    # Or "bands", a filter as 8-bit matrix products, or "opencv", that library's own arithmetic for its own filter. A
-    # calibration keeps the one that it was made with.
     resizer: str = field(default="pillow", compare=False)
 
     def __post_init__(self) -> None:
@@ -59,7 +50,7 @@ class Preprocessing:
                 "A letterbox fits the whole picture in, and crops nothing. Leave out --resize and --crop."
             )
         require_choice("--interpolation", self.interpolation, INTERPOLATIONS)
-        require_choice("The resizer", self.resizer, ("pillow", "bands", "opencv"))
+        require_choice("The resizer", self.resizer, RESIZERS)
         require_choice("--channel-order", self.channels, ("rgb", "bgr", "gray"))
         require_choice("--bit-depth", 16 if self.bit_depth is None else self.bit_depth, range(8, 17))
         if min(self.size) < 1 or any(have < need for have, need in zip(self.resize, self.size, strict=True)):
@@ -113,14 +104,10 @@ class Preprocessing:
         scales = rows.resized / height, columns.resized / width
         return Placement(height, width, *self.size, *scales, top - rows.first, left - columns.first)
 
-    def bands(self, rows: Axis, columns: Axis) -> Bands:
-        """The sums that `pixels` does, whether we do them or Pillow."""
-        return (byte_bands if self._uses_bytes(rows, columns) else pillows_bands)(self.interpolation, rows, columns)
-
     def pixels(self, picture: Raster) -> Array:
         """The resized picture, cropped or padded, as uint8 [height, width, channels]."""
         rows, columns = self.axes(*size_of(picture))
-        kept = self._kept(picture, rows, columns)
+        kept = resize(picture, rows, columns, self.interpolation, self.resizer)
         if self.letterbox is None:
             return kept
         top, left = self.corner(rows, columns)
@@ -157,24 +144,6 @@ class Preprocessing:
         resize = f"{self.resize[0]}x{self.resize[1]}"
         bits = f"{self.bit_depth} of 16 bits, " if self.bit_depth else ""
         return f"{bits}{verb} {resize} ({self.interpolation}){crop}, {self.channels}, mean {mean}, std {std}"
-
-    def _kept(self, picture: Raster, rows: Axis, columns: Axis) -> Array:
-        if rows.step == columns.step == 1:
-            return part_of(picture, rows.wanted, columns.wanted)
-        if self.resizer == "opencv":
-            return by_opencv_linear(picture, rows, columns)
-        if self._uses_bytes(rows, columns):
-            return by_bands(picture, self.bands(rows, columns))
-        return by_pillow(picture, rows, columns, self.interpolation, thin=self._is_thin(rows, columns))
-
-    def _uses_bytes(self, rows: Axis, columns: Axis) -> bool:
-        """Or else Pillow, which has no filter like OpenCV's."""
-        is_usual = max(rows.step, columns.step) <= _MOST_SHRINKING and not self._is_thin(rows, columns)
-        pays = is_usual and rows.source * columns.source >= _FEWEST_PIXELS
-        return self.interpolation == "opencv" or (self.resizer == "bands" and pays)
-
-    def _is_thin(self, rows: Axis, columns: Axis) -> bool:
-        return rows.resized * columns.resized > _LONGEST_STRIP * self.resize[0] * self.resize[1]
 
     def _resized(self, height: int, width: int) -> tuple[int, int]:
         if self.letterbox:

@@ -8,7 +8,7 @@ from edgeood.api import bench, evaluate, export
 from edgeood.demo.images import PREPROCESSING, digits, unfamiliar
 from edgeood.options import StrPath
 from edgeood.results import DemoResult
-from edgeood.scratch import scratch_folder
+from edgeood.storage.scratch import scratch_folder
 
 MODEL = Path(__file__).with_name("digits.onnx")
 

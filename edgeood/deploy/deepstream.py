@@ -6,12 +6,12 @@ from edgeood import names
 from edgeood.batching import is_one_at_a_time
 from edgeood.bundle.bundle import Bundle
 from edgeood.detection.further_inputs import note_further_inputs
-from edgeood.files import staged_new
 from edgeood.options import StrPath, user_path
 from edgeood.progress import log
 from edgeood.results import DeepStreamResult
 from edgeood.runtime.base import require_tensorrt_form
 from edgeood.runtime.description import Description
+from edgeood.storage.files import staged_new
 
 
 class _Filter(IntEnum):

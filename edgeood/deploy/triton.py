@@ -14,14 +14,14 @@ from edgeood.bundle.bundle import Bundle
 from edgeood.deploy.triton_engine import container_tensorrt, engine_to_serve, tensorrt_version
 from edgeood.detection.further_inputs import FurtherInput, further_inputs
 from edgeood.errors import EdgeoodError
-from edgeood.files import staged_new
-from edgeood.graph.builder import with_numeric_outputs
-from edgeood.graph.further_inputs import with_further_inputs
+from edgeood.graph.core.builder import with_numeric_outputs
+from edgeood.graph.normalise.further_inputs import with_further_inputs
 from edgeood.options import StrPath, user_path
 from edgeood.precision.engine_form import engine_type
 from edgeood.progress import printable
 from edgeood.results import TritonResult
-from edgeood.runtime.engine_record import EngineRecord
+from edgeood.runtime.tensorrt.record import EngineRecord
+from edgeood.storage.files import staged_new
 
 _TYPES = {"FLOAT": "FP32", "FLOAT16": "FP16", "DOUBLE": "FP64"}  # the rest have the same name in both
 

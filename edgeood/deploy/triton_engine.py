@@ -8,7 +8,7 @@ from edgeood import names
 from edgeood.errors import EdgeoodError, require_choice
 from edgeood.progress import log
 from edgeood.runtime.base import require_tensorrt_form
-from edgeood.runtime.engine_record import EngineRecord, rebuild_advice
+from edgeood.runtime.tensorrt.record import EngineRecord, rebuild_advice
 
 
 def engine_to_serve(graph: Path, target: str | None, backend: str | None) -> EngineRecord | None:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from edgeood.arrays import Array
-from edgeood.data.classes import Classes
-from edgeood.data.datasets import NO_GROUP
+from edgeood.data.datasets.batches import NO_GROUP
+from edgeood.data.labels.classes import Classes
 from edgeood.evaluation.sets import Answers, ScoredSet
 from edgeood.results import Acceptance, Confusion, Gate
 

@@ -1,4 +1,4 @@
-"""Detection metrics, from scikit-learn. Scores are higher for inputs that are more out of distribution."""
+"""Detection metrics. Scores are higher for inputs that are more out of distribution."""
 
 import numpy as np
 from scipy import stats
@@ -15,10 +15,9 @@ CONVENTIONS = (
 
 def roc(inside: Array, outside: Array) -> tuple[Array, Array]:
     """False alarms and detections, as shares, at every threshold."""
-    from sklearn import metrics  # it takes a second to import
-
-    alarms, detections, _ = metrics.roc_curve(*_labelled(inside, outside), drop_intermediate=False)
-    return alarms, detections
+    levels = np.unique(np.concatenate([inside, outside]))[::-1]
+    alarms, detections = (1 - np.searchsorted(np.sort(each), levels) / len(each) for each in (inside, outside))
+    return np.append(0, alarms), np.append(0, detections)
 
 
 def caught_at(inside: Array, outside: Array, rate: float) -> float:
@@ -28,15 +27,16 @@ def caught_at(inside: Array, outside: Array, rate: float) -> float:
 
 
 def separation(inside: Array, outside: Array) -> Separation:
-    from sklearn import metrics
-
     alarms, detections = roc(inside, outside)
-    caught = caught_at(inside, outside, 0.05)
+    caught, found = caught_at(inside, outside, 0.05), detections[1:] * len(outside)
+    precisions = found / (found + alarms[1:] * len(inside))
     return Separation(
-        auroc=min(float(metrics.auc(alarms, detections)), 1.0),  # a sum of shares may round to over 1
+        auroc=min(
+            float(np.diff(alarms) @ (detections[1:] + detections[:-1]) / 2), 1.0
+        ),  # a sum of shares may round to over 1
         tnr_at_95_tpr=caught,
         fpr95=1 - caught,
-        aupr=min(float(metrics.average_precision_score(*_labelled(inside, outside))), 1.0),
+        aupr=min(float(np.diff(detections) @ precisions), 1.0),
     )
 
 
@@ -69,7 +69,3 @@ def separation_intervals(inside: Array, outside: Array) -> dict[str, Interval]:
 def share_interval(is_counted: Array) -> Interval:
     """Wilson's 95% interval, which a share of 0 or 1 does not collapse."""
     return list(map(float, stats.binomtest(int(is_counted.sum()), len(is_counted)).proportion_ci(method="wilson")))
-
-
-def _labelled(inside: Array, outside: Array) -> tuple[Array, Array]:
-    return np.repeat([False, True], [len(inside), len(outside)]), np.concatenate([inside, outside]).astype(np.float64)

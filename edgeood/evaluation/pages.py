@@ -13,9 +13,9 @@ from PIL import Image
 from edgeood.arrays import Array
 from edgeood.data.preprocessing import Preprocessing
 from edgeood.errors import EdgeoodError
-from edgeood.files import opens_with, require_replaceable, staged_file
 from edgeood.options import StrPath, user_path
 from edgeood.progress import printable
+from edgeood.storage.files import opens_with, require_replaceable, staged_file
 
 _SIGNATURE = b"content=\"default-src 'none'; img-src data:; style-src 'unsafe-inline'\""  # in every release's page
 

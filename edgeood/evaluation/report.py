@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from edgeood.data.datasets import Images
+from edgeood.data.datasets.batches import Images
 from edgeood.data.preprocessing import InputSpec
 from edgeood.evaluation.pages import data_url, page_path, thumbnail, write_page
 from edgeood.evaluation.sets import ScoredSet

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from edgeood.arrays import Array, Shape
-from edgeood.data.datasets import Dataset
-from edgeood.data.opening import Sampled, is_labelled, open_boxes_if_any, open_data
+from edgeood.data.datasets.batches import Dataset
+from edgeood.data.datasets.opening import Sampled, is_labelled, open_boxes_if_any, open_data
 from edgeood.errors import EdgeoodError
 from edgeood.progress import log
 

@@ -6,17 +6,17 @@ from difflib import get_close_matches
 
 from edgeood.batching import is_one_at_a_time
 from edgeood.errors import EdgeoodError
-from edgeood.graph import taps
-from edgeood.graph.axes import channel_axes, class_tokens
-from edgeood.graph.backbone import backbone
-from edgeood.graph.builder import name_of
-from edgeood.graph.flow import Segment, data_values, segments
-from edgeood.graph.head import Head, is_vector, last_linear, layer_input, read_head
-from edgeood.graph.network import Network
-from edgeood.graph.pixels import PixelLayout
-from edgeood.graph.probe import shapes
-from edgeood.graph.selection import dense_values
-from edgeood.graph.taps import Tap
+from edgeood.graph.analyse import taps
+from edgeood.graph.analyse.axes import channel_axes, class_tokens
+from edgeood.graph.analyse.backbone import backbone
+from edgeood.graph.analyse.head import Head, is_vector, last_linear, layer_input, read_head
+from edgeood.graph.analyse.selection import dense_values
+from edgeood.graph.analyse.taps import Tap
+from edgeood.graph.core.builder import name_of
+from edgeood.graph.core.flow import Segment, data_values, segments
+from edgeood.graph.core.probe import shapes
+from edgeood.graph.normalise.network import Network
+from edgeood.graph.preprocess.pixels import PixelLayout
 from edgeood.names import EMBEDDING, LOGITS
 
 

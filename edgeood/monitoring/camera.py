@@ -6,7 +6,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 from edgeood.data.rasters import size_of
-from edgeood.data.video import Frame
+from edgeood.data.video.frames import Frame
 from edgeood.monitoring.events import Event, State
 from edgeood.monitoring.keeping import Keeper
 from edgeood.monitoring.monitor import Monitor, require_causes

@@ -14,9 +14,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from edgeood.data.datasets import BATCH_SIZE, Images
+from edgeood.data.datasets.batches import BATCH_SIZE, Images
 from edgeood.data.sharing import cores
-from edgeood.data.video import Frame
+from edgeood.data.video.frames import Frame
 from edgeood.errors import EdgeoodError
 from edgeood.monitoring.camera import Camera
 from edgeood.monitoring.events import Event

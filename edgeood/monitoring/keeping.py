@@ -2,9 +2,9 @@
 
 import math
 
-from edgeood.data.folders import has_image_suffix
-from edgeood.data.saving import Saver
-from edgeood.data.video import Frame
+from edgeood.data.datasets.folders import has_image_suffix
+from edgeood.data.datasets.saving import Saver
+from edgeood.data.video.frames import Frame
 from edgeood.options import StrPath
 from edgeood.progress import log
 

@@ -10,7 +10,7 @@ import av
 import numpy as np
 
 from edgeood.data.rasters import as_image
-from edgeood.data.video import Frame
+from edgeood.data.video.frames import Frame
 from edgeood.errors import EdgeoodError
 from edgeood.monitoring.sources.feeds import Feed
 from edgeood.monitoring.sources.shots import Shot

@@ -8,19 +8,19 @@ import onnx_ir as ir
 from edgeood.bundle.bundle import Bundle
 from edgeood.data.preprocessing import InputSpec
 from edgeood.errors import EdgeoodError
-from edgeood.graph.probe import probe_inputs
+from edgeood.graph.core.probe import probe_inputs
 from edgeood.options import StrPath
 from edgeood.progress import log
 from edgeood.results import BatchTiming, BenchResult
-from edgeood.runtime import cuda
 from edgeood.runtime.backends import Backend, RuntimeChoice
+from edgeood.runtime.tensorrt import cuda
 from edgeood.timing import interleave, latency, ratio
 
 # Where a session's weights land in memory moves its speed by a percent or two, so several pairs share the time.
 _LOADS = 4
 
 
-def bench(path: StrPath, *, batch_sizes: Sequence[int], seconds: float, runtime: str, gpu: int | None) -> BenchResult:
+def bench(path: StrPath, choice: RuntimeChoice, *, batch_sizes: Sequence[int], seconds: float) -> BenchResult:
     if not batch_sizes or min(batch_sizes) < 1:
         raise EdgeoodError("--batch-sizes takes positive numbers, like 1,16.")
     bundle = Bundle.open(path)
@@ -36,7 +36,7 @@ def bench(path: StrPath, *, batch_sizes: Sequence[int], seconds: float, runtime:
             results=[_time(backend, graphs, description.graph_input, size, seconds) for size in batch_sizes],
         )
 
-    return RuntimeChoice(runtime, gpu).start(attempt, description.target)
+    return choice.start(attempt, description.target)
 
 
 def _time(backend: Backend, graphs: Mapping[str, ir.Model], spec: InputSpec, size: int, seconds: float) -> BatchTiming:

@@ -2,9 +2,9 @@
 
 from edgeood.bundle.bundle import Bundle
 from edgeood.bundle.engine_files import gpu_to_build_on, require_replaceable_engine, write_engine
-from edgeood.files import final_paths, staged
 from edgeood.options import StrPath
 from edgeood.results import BuildResult
+from edgeood.storage.files import final_paths, staged
 
 
 def build(path: StrPath, *, opt_batch: int, max_batch: int, gpu: int | None) -> BuildResult:

@@ -11,12 +11,12 @@ import numpy as np
 
 from edgeood.arrays import Array
 from edgeood.bundle.overhead import estimate_overheads
-from edgeood.calibration.deployed import DeployedNetwork, open_network
-from edgeood.calibration.extraction import Extracted
+from edgeood.calibration.features.deployed import DeployedNetwork, open_network
+from edgeood.calibration.features.extraction import Extracted
 from edgeood.calibration.fit import open_calibration_data
-from edgeood.calibration.selection import Selection, select
-from edgeood.data.datasets import Dataset
-from edgeood.data.opening import Sampled
+from edgeood.calibration.threshold.selection import Selection, select
+from edgeood.data.datasets.batches import Dataset
+from edgeood.data.datasets.opening import Sampled
 from edgeood.errors import EdgeoodError, NotApplicableError, require_choice
 from edgeood.evaluation import tables
 from edgeood.evaluation.metrics import CONVENTIONS, caught_at, separation
@@ -28,10 +28,10 @@ from edgeood.recipe import OPTIONS, Recipe, require_method_options
 from edgeood.request import Request
 from edgeood.results import CompareResult, MethodRanking, SetSeparation
 from edgeood.scores import METHODS
-from edgeood.scores.base import Score
-from edgeood.scores.rows import Rows, StoredGraph
-from edgeood.scores.stored import StoredScore
-from edgeood.scores.whole import Fitted
+from edgeood.scores.core.base import Score
+from edgeood.scores.core.rows import Rows, StoredGraph
+from edgeood.scores.verdict.combined import Fitted
+from edgeood.scores.verdict.stored import StoredScore
 
 _OPPOSITES = {"letterbox": "--no-letterbox", "pad_after": "--pad-around"}
 _TRACED_IMAGES = 1024  # of each set, for the report's trajectories
@@ -51,7 +51,7 @@ class Candidate:
         if score.measure_count == 1:
             fitted = Fitted(score.fit(rows))
         else:
-            fitted, _ = selection.fit(score, rows).whole(score)
+            fitted, _ = selection.fit(score, rows).combined(score)
         return cls(score, rows, fitted, StoredScore(score, fitted))
 
     def threshold(self, selection: Selection) -> float:
@@ -172,7 +172,9 @@ def _export_command(model: Any, sampled: Sampled, method: str, request: Request)
     for name, value in (vars(request.model) | _options_for(method, request.recipe) | vars(request.runtime)).items():
         if value is False and name in _OPPOSITES:
             words.append(_OPPOSITES[name])
-        if value is None or value is False or (name, value) == ("runtime", "auto"):
+        if name == "feed":
+            words += [each for key, fed in value.items() for each in ("--feed", f"{key}={word(fed, 'VALUES')}")]
+        if value is None or value is False or name == "feed" or (name, value) == ("runtime", "auto"):
             continue
         if value is True:
             words.append(flag(name))

@@ -9,9 +9,9 @@ from edgeood import names
 from edgeood.arrays import Array
 from edgeood.bundle.bundle import Bundle
 from edgeood.bundle.fusion import fuse
-from edgeood.calibration.artifact import Calibration
-from edgeood.calibration.labels import labels_if_any
-from edgeood.data.datasets import BATCH_SIZE, Dataset, Images
+from edgeood.calibration.artifact.format import Calibration
+from edgeood.calibration.cleaning.labels import labels_if_any
+from edgeood.data.datasets.batches import BATCH_SIZE, Dataset, Images
 from edgeood.evaluation import tables
 from edgeood.evaluation.acceptance import acceptance, is_right
 from edgeood.evaluation.metrics import CONVENTIONS, separation, separation_intervals, share_interval
@@ -33,10 +33,10 @@ def evaluate(
     ood: Any,
     *,
     report: StrPath | None,
-    every: int,
-    boxes: bool,
-    runtime: str,
-    gpu: int | None,
+    every: int = 1,
+    boxes: bool = False,
+    runtime: str = "auto",
+    gpu: int | None = None,
 ) -> EvaluateResult:
     page, bundle = report_path(report), Bundle.open(path)
     description = bundle.description

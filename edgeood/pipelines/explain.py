@@ -6,30 +6,32 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import onnx_ir as ir
 
 from edgeood import names
 from edgeood.arrays import Array
 from edgeood.bundle.bundle import Bundle
-from edgeood.calibration.artifact import Calibration
-from edgeood.data.datasets import Dataset
-from edgeood.data.opening import open_data
-from edgeood.errors import EdgeoodError
+from edgeood.calibration.artifact.format import Calibration
+from edgeood.calibration.update.heatmaps import with_heatmap
+from edgeood.data.datasets.batches import Dataset
+from edgeood.data.datasets.opening import open_data
+from edgeood.errors import EdgeoodError, NotApplicableError
 from edgeood.evaluation.explanation import Card, Scale, outlines, overlay
 from edgeood.evaluation.pages import page_path, thumbnail, write_page
-from edgeood.graph import io
+from edgeood.graph.core import io
+from edgeood.graph.core.builder import name_of
+from edgeood.graph.core.probe import Probe
+from edgeood.heatmap.fit import heatmap_for
 from edgeood.options import StrPath
-from edgeood.progress import bar
+from edgeood.progress import bar, log
 from edgeood.results import ExplainResult
 from edgeood.runtime.backends import Cpu
 from edgeood.runtime.detector import Detector
 from edgeood.runtime.result import Result
-from edgeood.scores.base import Score
-from edgeood.scores.features import ScoreBuilder
-from edgeood.scores.guards import AT_THE_LIMIT
-from edgeood.scores.heatmap import Heatmap
-from edgeood.scores.parts import Check
-from edgeood.scores.whole import parts_of
+from edgeood.scores.core.base import Score
+from edgeood.scores.core.features import ScoreBuilder
+from edgeood.scores.core.parts import Check
+from edgeood.scores.verdict.combined import parts_of
+from edgeood.scores.verdict.guards import AT_THE_LIMIT
 
 MOST_SHOWN = 200
 _PICTURE_SIDE = 320
@@ -44,22 +46,19 @@ class _Scored:
     result: Result
 
 
-def explain(path: StrPath, images: Any, out: StrPath) -> ExplainResult:
+def explain(path: StrPath, images: Any, out: StrPath, normal: Any) -> ExplainResult:
     page, bundle = page_path(out), Bundle.open(path)
     description, calibration = bundle.description, bundle.require_calibration()
     data, score = open_data(images, description.input.shape), bundle.score(calibration)
     # The deployed graph gives the verdicts, with further outputs.
-    op = ScoreBuilder(_without_name(bundle.without_frames().graph.clone(), names.HEATMAP))
+    op = ScoreBuilder(bundle.without_frames().graph.clone())
     scales = _scales(score, calibration, with_parts=names.PARTS in op.tensors)
     if len(scales) > 1:
         op.output(_PARTS, op.Identity(op.tensors[names.PARTS]), len(scales) - 1)
     if (doubt := calibration.fitted.doubt) is not None:
         op.output(_EVIDENCE, doubt.emit_evidence(op, score.anatomy), score.anatomy.classes)
-    if calibration.heatmap:
-        heatmap = Heatmap(score.anatomy)
-        op.output(names.HEATMAP, heatmap.emit(op, calibration.heatmap), heatmap.shape)
     with io.on_disk(op.model) as graph:
-        detector = Detector(Cpu().open_whole(graph), description)
+        detector = Detector(Cpu().open_file(graph), description)
 
     verdicts: list[bool] = []
     shown = heapq.nlargest(MOST_SHOWN, _score(detector, data, verdicts), key=_suspicion)
@@ -68,24 +67,34 @@ def explain(path: StrPath, images: Any, out: StrPath) -> ExplainResult:
     notes = [f"{sum(verdicts):,} of {len(verdicts):,} images are flagged. Those come first, then any that are refused."]
     if len(shown) < len(verdicts):
         notes.append(f"Only the first {len(shown)} are shown.")
-    if calibration.heatmap:
-        notes.append("The map is coloured where the image is less familiar than a normal one usually is anywhere.")
-    else:
-        notes.append("There is no map: that takes a network that reads pictures, exported by a version after 0.1.")
-    cards = [_card(each, bundle, scales) for each in shown]
+    maps, note = _heatmaps(bundle, score, shown, normal)
+    notes.append(note)
+    cards = [_card(each, heat, bundle, scales) for each, heat in zip(shown, maps, strict=True)]
     title = f"Verdicts of {description.model} with {description.method}"
     write_page(page, "explanation.html", title=title, notes=notes, scales=scales, cards=cards)
     return ExplainResult(len(verdicts), sum(verdicts), len(shown), str(page))
 
 
+def _heatmaps(bundle: Bundle, score: Score, shown: Sequence[_Scored], normal: Any) -> tuple[list[Array | None], str]:
+    """Also a sentence on them. A bundle that has no map gets one for this page alone."""
+    calibration, spec, network = bundle.require_calibration(), bundle.description.input, bundle.network()
+    try:
+        if normal is not None or calibration.heatmap is None:
+            data = None if normal is None else open_data(normal, spec.shape)
+            calibration = with_heatmap(calibration, score.anatomy, network, spec, data)
+    except NotApplicableError as reason:
+        log.warning("The page has no map. %s", reason)
+        return [None] * len(shown), f"There is no map. {reason}"
+    assert calibration.heatmap is not None
+    op = ScoreBuilder(network)
+    name = name_of(heatmap_for(score.anatomy, spec).emit(op, calibration.heatmap))
+    probe = Probe(op.model, [name], optimise=True)
+    maps = [probe(each.values[None])[name][0] if each.result.is_valid else None for each in shown]
+    return maps, "The map is coloured where the image is less familiar than a normal one usually is anywhere."
+
+
 def _suspicion(scored: _Scored) -> tuple[bool, float]:
     return not scored.result.is_accepted, scored.result.ood_score
-
-
-def _without_name(graph: ir.Model, name: str) -> ir.Model:
-    if (value := ir.convenience.create_value_mapping(graph.graph).get(name)) is not None:
-        value.name = f"{names.PREFIX}the graph's {name}"
-    return graph
 
 
 def _score(detector: Detector, data: Dataset, verdicts: list[bool]) -> Iterator[_Scored]:
@@ -114,7 +123,7 @@ def _scales(score: Score, calibration: Calibration, *, with_parts: bool) -> list
     ]
 
 
-def _card(scored: _Scored, bundle: Bundle, scales: Sequence[Scale]) -> Card:
+def _card(scored: _Scored, heatmap: Array | None, bundle: Bundle, scales: Sequence[Scale]) -> Card:
     result, steps = scored.result, bundle.description.input.preprocessing
     is_valid, evidence = result.is_valid, result.outputs.get(_EVIDENCE)
     return Card(
@@ -129,7 +138,7 @@ def _card(scored: _Scored, bundle: Bundle, scales: Sequence[Scale]) -> Card:
         error=result.errors.get(0),
         picture=thumbnail(scored.values, steps, _PICTURE_SIDE) if steps and not result.errors else None,
         boxes=outlines(result.boxes, result[names.PLACEMENT]) if result.boxes else [],
-        overlay=overlay(result.heatmap) if is_valid and result.heatmap is not None else None,
+        overlay=None if heatmap is None else overlay(heatmap),
         readings=list(zip(scales, [result.ood_score, *np.ravel(result.outputs.get(_PARTS, ()))], strict=False))
         if is_valid
         else [],

@@ -12,17 +12,17 @@ from edgeood.bundle.engine_files import gpu_to_build_on, require_replaceable_eng
 from edgeood.bundle.fusion import fuse, require_outputs
 from edgeood.bundle.graph_check import Reference, check_graph
 from edgeood.bundle.history import replace_bundle
-from edgeood.calibration.additions import with_rejected
-from edgeood.calibration.artifact import Calibration
-from edgeood.calibration.deployed import DeployedNetwork, open_network
+from edgeood.calibration.artifact.format import Calibration
+from edgeood.calibration.artifact.reuse import reuse_calibration
+from edgeood.calibration.features.deployed import DeployedNetwork, open_network
 from edgeood.calibration.fit import fit_calibration, open_calibration_data
-from edgeood.calibration.reuse import reuse_calibration
-from edgeood.data.datasets import Dataset, Images
+from edgeood.calibration.update.additions import with_rejected
+from edgeood.calibration.update.heatmaps import with_heatmap
+from edgeood.data.datasets.batches import Dataset, Images
+from edgeood.data.datasets.opening import Sampled, open_boxes_if_any
 from edgeood.data.frame_format import FrameFormat
-from edgeood.data.opening import Sampled, open_boxes_if_any
 from edgeood.data.preprocessing import InputSpec
 from edgeood.errors import EdgeoodError, require_choice
-from edgeood.files import final_paths, staged
 from edgeood.options import StrPath, user_path
 from edgeood.precision.search import warn_if_no_faster
 from edgeood.progress import log
@@ -30,9 +30,10 @@ from edgeood.recipe import Recipe
 from edgeood.request import Request
 from edgeood.results import ExportResult
 from edgeood.runtime.base import require_tensorrt_form
-from edgeood.runtime.engine_builder import require_builder
-from edgeood.runtime.engine_record import rebuild_advice
-from edgeood.scores.base import Score
+from edgeood.runtime.tensorrt.builder import require_builder
+from edgeood.runtime.tensorrt.record import rebuild_advice
+from edgeood.scores.core.base import Score
+from edgeood.storage.files import final_paths, staged
 
 CHECKED_IMAGES = 32  # on which a new engine is compared with its graph
 
@@ -110,13 +111,17 @@ def _from_images(
     require_outputs(score, recipe.method, outputs)
     if recipe.input == "uint8" or frame:
         network.source.input.require_preprocessing()
-    calibration, runtime, set_aside = fit_calibration(network, score, dataset, recipe, request)
+    calibration, runtime, set_aside = fit_calibration(
+        network, score, dataset, recipe, request, with_heatmap=names.HEATMAP in outputs
+    )
     return _Calibrated(network, score, calibration, dataset, runtime, set_aside)
 
 
 def _from_saved(model: Any, path: Path, request: Request, outputs: Sequence[str]) -> _Calibrated:
     network, score, calibration = reuse_calibration(model, path, request)
     require_outputs(score, calibration.recipe.method, outputs)
+    if names.HEATMAP in outputs and calibration.heatmap is None:
+        calibration = with_heatmap(calibration, score.anatomy, network.model, network.source.input)
     return _Calibrated(network, score, calibration)
 
 

@@ -6,11 +6,11 @@ from typing import Any
 
 from edgeood.bundle.bundle import Bundle, is_bundle_graph
 from edgeood.bundle.engine_files import describe_engine
+from edgeood.graph.analyse.taps import Tap
 from edgeood.graph.anatomy import find_anatomy
-from edgeood.graph.builder import name_of
-from edgeood.graph.taps import Tap
+from edgeood.graph.core.builder import name_of
 from edgeood.options import ModelOptions, user_path
-from edgeood.results import BundleInfo, ModelInfo, TapInfo
+from edgeood.results import BundleInfo, InputInfo, ModelInfo, TapInfo
 from edgeood.sources.source import load_source
 
 
@@ -28,7 +28,7 @@ def inspect(model: Any, options: ModelOptions) -> ModelInfo | BundleInfo:
     return ModelInfo(
         model=source.name,
         kind=source.network.kind,
-        input=asdict(source.input),
+        input=InputInfo.of(asdict(source.input)),
         classes=len(source.classes.names),
         opset=source.network.model.opset_imports[""],
         linear_head=anatomy.head is not None,

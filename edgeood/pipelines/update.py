@@ -12,27 +12,28 @@ from edgeood.bundle.engine_files import describe_engine, rebuild_engine, require
 from edgeood.bundle.fusion import fuse, require_outputs
 from edgeood.bundle.graph_check import Reference, check_graph
 from edgeood.bundle.history import replace_bundle, unpack_earlier
-from edgeood.calibration.additions import Added, add_normal, add_rejected
-from edgeood.calibration.artifact import Calibration
-from edgeood.calibration.cost import require_harmless
-from edgeood.calibration.extraction import Extractor
+from edgeood.calibration.artifact.format import Calibration
+from edgeood.calibration.artifact.migration import migrated
+from edgeood.calibration.artifact.refit import refit
+from edgeood.calibration.features.extraction import Extractor
 from edgeood.calibration.fit import fit_on_images
-from edgeood.calibration.migration import migrated
-from edgeood.calibration.samples import Sample
-from edgeood.calibration.settling import settle
-from edgeood.calibration.threshold import require_enough
-from edgeood.checksums import sha256
-from edgeood.data.datasets import Dataset
-from edgeood.data.float_check import require_floats_fit
-from edgeood.data.opening import Sampled, open_boxes_if_any, open_data
+from edgeood.calibration.held_out.conformal import require_enough
+from edgeood.calibration.held_out.samples import Sample
+from edgeood.calibration.update.additions import Added, add_normal, add_rejected
+from edgeood.calibration.update.cost import require_harmless
+from edgeood.calibration.update.heatmaps import with_heatmap
+from edgeood.data.datasets.batches import Dataset
+from edgeood.data.datasets.float_check import require_floats_fit
+from edgeood.data.datasets.opening import Sampled, open_boxes_if_any, open_data
 from edgeood.errors import EdgeoodError, require_choice
-from edgeood.files import final_paths, remove_with, staged
 from edgeood.options import StrPath, user_path
 from edgeood.results import GivenImages, UpdateResult
 from edgeood.runtime.backends import RuntimeChoice
 from edgeood.runtime.description import Update
-from edgeood.scores.base import Score
-from edgeood.scores.stored import StoredScore
+from edgeood.scores.core.base import Score
+from edgeood.scores.verdict.stored import StoredScore
+from edgeood.storage.checksums import sha256
+from edgeood.storage.files import final_paths, remove_with, staged
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Changes:
 
     def __post_init__(self) -> None:
         if self.false_alarm_rate is not None and self.threshold is not None:
-            raise EdgeoodError("Give either --false-alarm-rate or --threshold, since each settles the other.")
+            raise EdgeoodError("Give either --false-alarm-rate or --threshold, since each decides the other.")
         if self.threshold is not None and not abs(self.threshold) < names.WORST_SCORE / 2:
             raise EdgeoodError(f"A threshold must be a finite number, not {self.threshold}.")
         given = (
@@ -93,7 +94,7 @@ def update(path: StrPath, out: StrPath | None, changes: Changes, choice: Runtime
     )
     # The graph holds it in float32.
     threshold = None if changes.threshold is None else float(np.float32(changes.threshold))
-    after = settle(rejected.calibration, score, rate=changes.false_alarm_rate, threshold=threshold)
+    after = refit(rejected.calibration, score, rate=changes.false_alarm_rate, threshold=threshold)
     if changes.false_alarm_rate is not None:
         require_enough(after.scenes, changes.false_alarm_rate)
     after = _logged(after, normal, rejected)
@@ -152,7 +153,11 @@ def _add_images(before: Calibration, score: Score, extractor: Extractor, changes
     elif data is not None:
         normal = add_normal(before, score, extractor, data, keep_outliers=changes.keep_strangers or changes.force)
         if normal.images and not changes.force:
-            require_harmless(score, before, settle(normal.calibration, score, must_pass=False), normal)
+            require_harmless(score, before, refit(normal.calibration, score, must_pass=False), normal)
+    if names.HEATMAP in changes.outputs and normal.calibration.heatmap is None:
+        normal = replace(
+            normal, calibration=with_heatmap(normal.calibration, score.anatomy, extractor.model, spec, data)
+        )
     if examples is None:
         return normal, Added(normal.calibration)
     return normal, add_rejected(normal.calibration, score, extractor, examples)
@@ -165,7 +170,14 @@ def _afresh(before: Calibration, score: Score, extractor: Extractor, data: Datas
         before.recipe, false_alarm_rate=rate, labels="auto", unseen=False, keep_strangers=changes.keep_strangers
     )
     require_floats_fit(data, extractor.spec)
-    calibration, set_aside = fit_on_images(replace(before, recipe=recipe), before.signature, score, extractor, data)
+    calibration, set_aside = fit_on_images(
+        replace(before, recipe=recipe),
+        before.signature,
+        score,
+        extractor,
+        data,
+        with_heatmap=before.heatmap is not None,
+    )
     assert calibration.samples is not None
     sample = sum((each.sample for each in calibration.samples.conditions), Sample())
     return Added(calibration, calibration.description.images, sample, set_aside)

@@ -6,10 +6,10 @@ import numpy as np
 from scipy import special
 
 from edgeood.arrays import Array
-from edgeood.graph.builder import name_of
-from edgeood.graph.head import class_logits
-from edgeood.graph.network import Network
-from edgeood.graph.selection import last_layers
+from edgeood.graph.analyse.head import class_logits
+from edgeood.graph.analyse.selection import last_layers
+from edgeood.graph.core.builder import name_of
+from edgeood.graph.normalise.network import Network
 from edgeood.names import LOGITS
 
 Outputs = Mapping[str, Array]
@@ -20,7 +20,7 @@ class Comparison:
 
     tensors: Sequence[str] = (LOGITS,)
     measure = "softmax divergence"
-    good, most = 0.01, 0.02  # mean divergences: what to stop at, and what to settle for
+    good, most = 0.01, 0.02  # mean divergences: what to stop at, and what to accept
     least_agreement = 0.85  # near ties flip even where the softmax barely moves
 
     def divergences(self, exact: Outputs, approximate: Outputs) -> Array:

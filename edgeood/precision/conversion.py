@@ -11,8 +11,8 @@ import onnx_ir as ir
 
 from edgeood.detection.further_inputs import further_inputs
 from edgeood.errors import EdgeoodError
-from edgeood.graph.builder import IR_VERSION, OPSET, Builder, name_of, prune
-from edgeood.graph.flow import downstream
+from edgeood.graph.core.builder import IR_VERSION, OPSET, Builder, name_of, prune
+from edgeood.graph.core.flow import downstream
 from edgeood.ort_library import onnxruntime
 from edgeood.precision.equalising import SUFFIX, equalise
 from edgeood.precision.integer_layers import quantised_nodes

@@ -5,9 +5,9 @@ import onnx_ir as ir
 from onnx_ir.passes.common import ShapeInferencePass
 
 from edgeood.detection.further_inputs import further_inputs
-from edgeood.graph.builder import Builder, constant_of, prune, redirect, with_numeric_outputs
-from edgeood.graph.flow import RESHAPING
-from edgeood.graph.further_inputs import with_further_inputs
+from edgeood.graph.core.builder import Builder, constant_of, prune, redirect, with_numeric_outputs
+from edgeood.graph.core.flow import RESHAPING
+from edgeood.graph.normalise.further_inputs import with_further_inputs
 from edgeood.names import PREFIX
 from edgeood.precision.saturation import UNSIGNED_OFFSET, operand
 

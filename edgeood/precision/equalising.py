@@ -12,9 +12,9 @@ import onnx_ir as ir
 from onnx_ir import Node, Value
 
 from edgeood.arrays import Array
-from edgeood.graph.builder import Builder, constant_of, name_of, prune
-from edgeood.graph.flow import PRODUCTS
-from edgeood.graph.probe import Probe
+from edgeood.graph.core.builder import Builder, constant_of, name_of, prune
+from edgeood.graph.core.flow import PRODUCTS
+from edgeood.graph.core.probe import Probe
 from edgeood.precision.integer_layers import integer_tensors, quantised_nodes
 from edgeood.precision.saturation import FULL_STEPS, SAFE_STEPS
 from edgeood.precision.weights import has_weights, set_weights, weights_of

@@ -11,9 +11,9 @@ import onnx_ir as ir
 
 from edgeood.arrays import Array
 from edgeood.batching import is_one_at_a_time
-from edgeood.graph.builder import Builder, name_of, redirect
-from edgeood.graph.flow import data_operands, data_values
-from edgeood.graph.probe import Probe
+from edgeood.graph.core.builder import Builder, name_of, redirect
+from edgeood.graph.core.flow import data_operands, data_values
+from edgeood.graph.core.probe import Probe
 from edgeood.precision.comparison import Comparison, Outputs
 
 _STAGES = 12  # more make the trials shorter, but each costs two sessions

@@ -5,10 +5,10 @@ from collections.abc import Collection
 import onnx_ir as ir
 from onnx_ir import Node
 
-from edgeood.graph.builder import name_of
-from edgeood.graph.flow import LINEAR, PRODUCTS, data_operands, data_values
-from edgeood.graph.head import last_linear
-from edgeood.graph.selection import dense_values, last_layers
+from edgeood.graph.analyse.head import last_linear
+from edgeood.graph.analyse.selection import dense_values, last_layers
+from edgeood.graph.core.builder import name_of
+from edgeood.graph.core.flow import LINEAR, PRODUCTS, data_operands, data_values
 from edgeood.names import LOGITS
 from edgeood.precision.weights import has_weights
 

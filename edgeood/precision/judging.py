@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from edgeood.arrays import Array
-from edgeood.graph.probe import Probe
+from edgeood.graph.core.probe import Probe
 from edgeood.precision.comparison import Comparison
 
 _BATCH = 8

@@ -7,8 +7,8 @@ import numpy as np
 import onnx_ir as ir
 
 from edgeood.arrays import Array
-from edgeood.graph.builder import Builder, name_of
-from edgeood.graph.probe import Probe, shapes
+from edgeood.graph.core.builder import Builder, name_of
+from edgeood.graph.core.probe import Probe, shapes
 
 _LEAST_KEPT = 0.8  # of the largest value that one image in four reaches
 _SKIP = 1009  # between images' first samples; a prime, so that it shares no factor with a tensor's sides

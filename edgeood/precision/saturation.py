@@ -9,8 +9,8 @@ import onnx_ir as ir
 from onnx_ir import Node, Value
 
 from edgeood.arrays import Array
-from edgeood.graph.builder import Builder, constant_of, prune
-from edgeood.graph.flow import LINEAR
+from edgeood.graph.core.builder import Builder, constant_of, prune
+from edgeood.graph.core.flow import LINEAR
 
 SAFE_STEPS = 64
 FULL_STEPS = 127

@@ -9,11 +9,11 @@ import onnx_ir as ir
 
 from edgeood.arrays import Array, spread
 from edgeood.errors import EdgeoodError
-from edgeood.graph.builder import name_of
-from edgeood.graph.flow import data_values, downstream, operands
-from edgeood.graph.network import Network
-from edgeood.graph.probe import Probe, shapes
-from edgeood.graph.selection import last_layers
+from edgeood.graph.analyse.selection import last_layers
+from edgeood.graph.core.builder import name_of
+from edgeood.graph.core.flow import data_values, downstream, operands
+from edgeood.graph.core.probe import Probe, shapes
+from edgeood.graph.normalise.network import Network
 from edgeood.precision import ranges
 from edgeood.precision.comparison import Comparison, NoiseComparison
 from edgeood.precision.conversion import Plan, convert

@@ -8,9 +8,9 @@ import onnx_ir as ir
 from onnx_ir import Node
 
 from edgeood.arrays import Array, Shape
-from edgeood.graph.builder import Builder, constant_of, name_of, prune, redirect
-from edgeood.graph.flow import data_values
-from edgeood.graph.probe import Probe
+from edgeood.graph.core.builder import Builder, constant_of, name_of, prune, redirect
+from edgeood.graph.core.flow import data_values
+from edgeood.graph.core.probe import Probe
 
 _LAYERS = ("Conv", "MatMul", "Gemm")
 

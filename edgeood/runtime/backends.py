@@ -6,18 +6,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, TypeVar
 
-from edgeood.checksums import check_seal
 from edgeood.errors import EdgeoodError, NotInstalledError, require_choice
 from edgeood.names import ENGINE_FILE, RUNTIMES
 from edgeood.progress import log
-from edgeood.runtime import cuda
-from edgeood.runtime import tensorrt_library as library
 from edgeood.runtime.base import Runtime, require_tensorrt_form
 from edgeood.runtime.description import Description
-from edgeood.runtime.engine import EngineRuntime
-from edgeood.runtime.engine_record import EngineRecord, rebuild_advice
 from edgeood.runtime.migration import with_reason_nodes
 from edgeood.runtime.ort import COPY_AGAIN, CudaRuntime, OrtRuntime, require_cuda_provider
+from edgeood.runtime.tensorrt import cuda, library
+from edgeood.runtime.tensorrt.engine import EngineRuntime
+from edgeood.runtime.tensorrt.record import EngineRecord, rebuild_advice
+from edgeood.storage.checksums import check_seal
 
 if TYPE_CHECKING:  # predicting does without onnx
     import onnx_ir as ir
@@ -50,16 +49,16 @@ class Cpu(Backend):
 
     def open_bundle(self, graph: Path) -> tuple[Runtime, Description]:
         check_seal(graph)
-        session = self.open_whole(graph)
+        session = self.open_file(graph)
         return session, Description.from_metadata(session.metadata, graph)
 
     def open_graph(self, model: "ir.Model", batch: int) -> Runtime:
-        from edgeood.graph import io
+        from edgeood.graph.core import io
 
         with io.on_disk(model) as path:
             return self._session(path, cure="edgeood made this graph of your model, so please report that as a bug.")
 
-    def open_whole(self, graph: Path) -> OrtRuntime:
+    def open_file(self, graph: Path) -> OrtRuntime:
         return self._session(graph, with_reason_nodes(graph))
 
     def _session(self, path: Path, content: bytes | None = None, cure: str = COPY_AGAIN) -> OrtRuntime:
@@ -94,7 +93,7 @@ class TensorRT(Backend):
         return engine, Description.from_metadata(record.metadata, graph)
 
     def open_graph(self, model: "ir.Model", batch: int) -> Runtime:
-        from edgeood.runtime.engine_builder import build_engine
+        from edgeood.runtime.tensorrt.builder import build_engine
 
         log.info("Building a temporary TensorRT engine")
         engine = build_engine(model, self.gpu, opt_batch=batch, max_batch=batch, timing_cache=self._timing_cache)

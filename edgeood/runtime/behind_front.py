@@ -4,21 +4,28 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from edgeood.arrays import Array
 from edgeood.data.placement import Placement
+from edgeood.data.preprocessing import InputSpec
 from edgeood.errors import EdgeoodError
+from edgeood.names import NETWORK_BYTES, NETWORK_INPUT
 from edgeood.progress import log
-from edgeood.runtime.backends import Cpu
 from edgeood.runtime.base import Runtime
 from edgeood.runtime.description import Description
+from edgeood.runtime.migration import with_reason_nodes
+from edgeood.runtime.ort import OrtRuntime
+from edgeood.storage import wire
 
 
 class BehindFront:
-    """It is opened when it is first needed, since that takes onnx and ONNX Runtime, which an engine does without."""
+    """It is opened when it is first needed, since that takes ONNX Runtime, which an engine does without."""
 
-    def __init__(self, backend: Cpu, graph: Path, description: Description) -> None:
-        self.name = backend.name
-        self._backend, self._graph, self._description = backend, graph.absolute(), description
+    name = "cpu"
+
+    def __init__(self, graph: Path, description: Description) -> None:
+        self._graph, self._description = graph.absolute(), description
         self._runtime: Runtime | None = None
         self._lock = threading.Lock()
 
@@ -30,13 +37,12 @@ class BehindFront:
         return self._runtime.run(inputs, placements)
 
     def open(self) -> Runtime:
-        from edgeood.graph import io
-        from edgeood.graph.inputs import without_front
-        from edgeood.runtime.as_written import as_worked_on, as_written
-
-        model, spec = io.load(self._graph), self._description.input
-        if Description.from_metadata(model.metadata_props, self._graph) != self._description:
+        content = with_reason_nodes(self._graph) or self._graph.read_bytes()
+        if Description.from_metadata(wire.metadata(content), self._graph) != self._description:
             raise EdgeoodError(f"{self._graph} has changed since it was loaded. Load it again.")
-        model = without_front(as_worked_on(model, self._description), spec.shape, spec.dtype)
-        with io.on_disk(as_written(model, self._description), with_maps=True) as path:
-            return self._backend.open_whole(path)
+        return OrtRuntime(self._graph, _without_front(content, self._description.input))
+
+
+def _without_front(model: bytes, spec: InputSpec) -> bytes:
+    kind = wire.UINT8 if np.dtype(spec.dtype) == np.uint8 else wire.FLOAT
+    return wire.starting_at(model, (NETWORK_BYTES, NETWORK_INPUT), kind, spec.shape)

@@ -7,19 +7,19 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
-from edgeood.checksums import BLANK_SEAL, SEAL_KEY
-from edgeood.data.classes import Classes
 from edgeood.data.frame_format import FrameFormat
+from edgeood.data.labels.classes import Classes
 from edgeood.data.preprocessing import InputSpec
 from edgeood.detection.boxes import BoxLayout
 from edgeood.detection.further_inputs import further_inputs
 from edgeood.errors import EdgeoodError
-from edgeood.files import finish_commit
 from edgeood.names import CLASSIFIER, METADATA_KEY, MODEL_FILE, WITH_CLASSES
 from edgeood.options import StrPath, user_path
-from edgeood.records import RecordReader
-from edgeood.results import DetectorSummary
+from edgeood.results import ConditionInfo, DetectorSummary, FrameInfo, InputInfo, SecondOpinionInfo, UpdateInfo
 from edgeood.runtime.migration import upgraded_description
+from edgeood.storage.checksums import BLANK_SEAL, SEAL_KEY
+from edgeood.storage.files import finish_commit
+from edgeood.storage.records import RecordReader
 
 VERSION = 3
 
@@ -44,16 +44,16 @@ class Refusal:
 class SecondOpinionCost:
     model: str
     size: tuple[int, int]
-    milliseconds: float  # an image, on the CPU that exported it
-    ratio: float  # of both networks' time to the first's
+    milliseconds: float
+    ratio: float
 
 
 @dataclass(frozen=True)
 class Update:
-    time: str  # ISO 8601
+    time: str
     normal_images: int
     rejected_examples: int
-    false_alarm_rate: float  # after it
+    false_alarm_rate: float
     threshold: float
 
 
@@ -130,9 +130,13 @@ class Description:
         """With the counts of the long lists, and not the lists."""
         missing = [self.classes.names[index] for index in self.classes_without_images]
         count = len(self.classes.names)
-        shown: dict[str, Any] = asdict(self) | {"classes": count, "classes_covered": count - len(missing)}
-        shown |= {"classes_without_images": missing, "further_sites": shown["conditions"][1:]}
-        shown |= shown["refusal"] or dict.fromkeys(each.name for each in fields(Refusal))
+        shown: dict[str, Any] = vars(self) | {"classes": count, "classes_covered": count - len(missing)}
+        conditions = tuple(ConditionInfo(**vars(each)) for each in self.conditions)
+        shown |= {"classes_without_images": missing, "conditions": conditions, "further_sites": conditions[1:]}
+        shown["updates"] = tuple(UpdateInfo(**vars(each)) for each in self.updates)
+        shown["second_opinion"] = self.second_opinion and SecondOpinionInfo(**vars(self.second_opinion))
+        shown |= {"input": InputInfo.of(asdict(self.input)), "frame": self.frame and FrameInfo(**asdict(self.frame))}
+        shown |= asdict(self.refusal) if self.refusal else dict.fromkeys(each.name for each in fields(Refusal))
         return DetectorSummary(**{each.name: shown[each.name] for each in fields(DetectorSummary)})
 
 

@@ -1,6 +1,7 @@
 """An exported detector, loaded for prediction. Nothing here imports torch, or even onnx."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,20 +10,21 @@ import numpy as np
 from edgeood import names
 from edgeood.arrays import Array
 from edgeood.batching import as_objects
-from edgeood.data.boxes import cut, read_boxes
-from edgeood.data.datasets import Batch, Dataset, Images
-from edgeood.data.images import read_sized, read_whole
-from edgeood.data.opening import is_one_image, is_one_video, list_images, open_once
+from edgeood.data.datasets.batches import Batch, Dataset, Images
+from edgeood.data.datasets.opening import is_one_image, is_one_video, list_images, open_once
+from edgeood.data.images.decoding import read_full_size, read_sized
+from edgeood.data.labels.boxes import cut, read_boxes
 from edgeood.data.preprocessing import InputSpec
 from edgeood.data.rasters import size_of
+from edgeood.data.resize import WITHOUT_ONNX_RUNTIME
 from edgeood.errors import EdgeoodError, UnreadableImageError
 from edgeood.options import StrPath
 from edgeood.progress import log
-from edgeood.runtime.backends import Backend, Cpu, RuntimeChoice
+from edgeood.runtime.backends import Backend, RuntimeChoice
 from edgeood.runtime.base import Runtime
 from edgeood.runtime.behind_front import BehindFront
 from edgeood.runtime.description import Description, model_path
-from edgeood.runtime.glimpse import glimpse
+from edgeood.runtime.pixel_sample import pixel_sample
 from edgeood.runtime.result import UNREADABLE_REASON, USUAL_CAUSE, Result
 
 # What an unreadable image's outputs hold: by name and, for all the others, by their kind of number.
@@ -44,13 +46,16 @@ _MOST_BOXES = 128  # in one batch; a detector's output before its suppression wo
 class Detector:
     """Call it on a path, a PIL image, an array, a folder, a video or a list. Several threads may share one."""
 
-    __slots__ = ("__weakref__", "_description", "_dtype", "_front", "_own_threshold", "_runtime", "_shape")
+    __slots__ = ("__weakref__", "_description", "_dtype", "_front", "_input", "_own_threshold", "_runtime", "_shape")
 
     def __init__(self, runtime: Runtime, description: Description, front: Runtime | None = None) -> None:
         """`front` takes the camera's frames whole, where the graph resizes those itself."""
         self._runtime, self._description, self._front = runtime, description, front
         self._shape, self._dtype = description.input.shape, np.dtype(description.input.dtype)
         self._own_threshold: float | None = None
+        self._input, steps = description.input, description.input.preprocessing
+        if runtime.name == "tensorrt" and steps and steps.resizer == "bands":  # which may crash on a Jetson
+            self._input = replace(self._input, preprocessing=replace(steps, resizer=WITHOUT_ONNX_RUNTIME))
 
     @property
     def description(self) -> Description:
@@ -81,7 +86,7 @@ class Detector:
             return self._score_boxes(images, boxes)
         is_batch = type(images) is np.ndarray and images.shape[1:] == self._shape and images.dtype == self._dtype
         if is_batch and len(images):
-            return self._result(self._run(images, self._description.input, {}))
+            return self._result(self._run(images, self._input, {}))
         if type(images) is np.ndarray and images.shape[2:] == (3,) and images.dtype == np.uint8:  # a camera's frame
             spec = self._spec_for([images])
             pixels, size = read_sized(images, spec.require_preprocessing(), ready_frames=spec.dtype == "uint8")
@@ -104,27 +109,27 @@ class Detector:
 
     def batches(self, data: Dataset, *, digests: bool = False) -> Iterator[tuple[Batch, Result]]:
         # A digest is of the pixels that the network sees.
-        spec = self._spec_for(data.items) if isinstance(data, Images) and not digests else self._description.input
+        spec = self._spec_for(data.items) if isinstance(data, Images) and not digests else self._input
         for batch in data.batches(spec, digests=digests, overlap=self.runtime != "cpu"):
             outputs = self._run_readable(batch.inputs, batch.errors, spec, batch.sizes)
             yield batch, self._result(outputs, batch.paths, batch.errors, moments=batch.moments)
 
     def _spec_for(self, items: Iterable[Any]) -> InputSpec:
         frame = self._description.frame
-        return frame.input if self._front and frame and all(map(frame.fits, items)) else self._description.input
+        return frame.input if self._front and frame and all(map(frame.fits, items)) else self._input
 
     def _results(self, images: Any, every: int) -> Iterator[Result]:
         return (result for part in open_once(images, self._shape, every) for _, result in self.batches(part))
 
     def _score_boxes(self, image: Any, given: Any) -> Result:
-        spec, boxes = self._description.input, read_boxes(given)
+        spec, boxes = self._input, read_boxes(given)
         steps, listed = spec.require_preprocessing(), list_images(image, self._shape)
         if listed.count != 1 or is_one_video(image) or listed.floats(1):
             raise EdgeoodError("Boxes are cut from one picture. Pass its path, a PIL image, or uint8 [H, W, 3].")
         if not boxes:
             return self._no_results()
         path = listed.path(0)
-        whole, parts = read_whole(listed.items[0] if path is None else Path(path), steps), []
+        whole, parts = read_full_size(listed.items[0] if path is None else Path(path), steps), []
         for first in range(0, len(boxes), _MOST_BOXES):
             crops: list[Any] = []
             for place, box in enumerate(boxes[first : first + _MOST_BOXES], start=first):
@@ -147,7 +152,7 @@ class Detector:
         return outputs
 
     def _run(self, inputs: Array, spec: InputSpec, sizes: _Sizes) -> dict[str, Array]:
-        own, placements = self._description.input, []
+        own, placements = self._input, []
         if self._description.needs_frame_size:
             placements = [own.placement(*sizes.get(row, (0, 0))) for row in range(len(inputs))]
         outputs = (self._runtime if spec is own or not self._front else self._front).run(inputs, placements)
@@ -158,7 +163,7 @@ class Detector:
             if (refusal := self._description.refusal) is not None and names.DOUBT in outputs:
                 outputs[names.IS_ACCEPTED] = ~outputs[names.IS_OOD] & (outputs[names.DOUBT] <= refusal.doubt_threshold)
         if not self._description.has_classes:
-            outputs[names.GLIMPSE] = glimpse(inputs, spec, self._description.input_range)
+            outputs[names.PIXEL_SAMPLE] = pixel_sample(inputs, spec, self._description.input_range)
         return outputs
 
     def _result(self, outputs: dict[str, Array], *about: Any, **named: Any) -> Result:
@@ -183,7 +188,7 @@ def load(bundle: StrPath, runtime: str = "auto", *, gpu: int | None = None) -> D
         runtime, description = backend.open_bundle(path)
         if description.frame is None:
             return Detector(runtime, description)
-        behind = BehindFront(backend if isinstance(backend, Cpu) else Cpu(), path, description)
+        behind = BehindFront(path, description)
         # On a CPU our own resize, which works on bytes, is several times as fast as the graph's.
         return Detector(behind.open(), description) if backend.name == "cpu" else Detector(behind, description, runtime)
 

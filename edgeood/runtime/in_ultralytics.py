@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from edgeood.errors import EdgeoodError
-from edgeood.names import GLIMPSE
+from edgeood.names import PIXEL_SAMPLE
 from edgeood.runtime.description import Description
-from edgeood.runtime.glimpse import glimpse
+from edgeood.runtime.pixel_sample import pixel_sample
 from edgeood.runtime.result import Result
 
 _Model = TypeVar("_Model")
@@ -42,5 +42,5 @@ class _Listener:
     def _keep(self, _network: Any, arguments: Any, tensors: Any) -> None:
         named = zip(self._names, tensors, strict=True)
         outputs = {name: each.cpu().numpy().copy() for name, each in named if each.ndim == 2}  # all of ours are
-        outputs[GLIMPSE] = glimpse(arguments[0], self._description.input, None)
+        outputs[PIXEL_SAMPLE] = pixel_sample(arguments[0], self._description.input, None)
         self._verdicts = Result(outputs, self._description.classes.names, kind=self._description.kind)

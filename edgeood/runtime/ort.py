@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from edgeood.arrays import Array
-from edgeood.batching import as_objects, is_one_at_a_time, ragged_outputs, run_singly
+from edgeood.batching import Batching, as_objects
 from edgeood.data.placement import Placement
 from edgeood.detection.further_inputs import further_inputs
 from edgeood.errors import EdgeoodError, NotInstalledError, explained
 from edgeood.ort_library import onnxruntime
-from edgeood.runtime import cuda
+from edgeood.runtime.tensorrt import cuda
 
 _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 COPY_AGAIN = "If it was cut short, copy or export it again."
@@ -48,12 +48,10 @@ class OrtRuntime:
         self._further = [each for each in further_inputs(self.metadata) if each.name in taken]
         self._outputs = [output.name for output in self._session.get_outputs()]
         self._sequences = [each.name for each in self._session.get_outputs() if each.type.startswith("seq")]
-        self._ragged = ragged_outputs(self.metadata) if is_one_at_a_time(self.metadata) else None
+        self._batching = Batching(self.metadata)
 
     def run(self, inputs: Array, placements: Sequence[Placement] = ()) -> dict[str, Array]:
-        if self._ragged is None:
-            return self._run(inputs, placements)
-        return run_singly(lambda rows: self._run(inputs[rows], placements[rows]), len(inputs), self._ragged)
+        return self._batching.run(lambda rows: self._run(inputs[rows], placements[rows]), len(inputs))
 
     def _run(self, inputs: Array, placements: Sequence[Placement]) -> dict[str, Array]:
         feeds = {self._input: inputs}

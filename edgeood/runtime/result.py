@@ -186,7 +186,7 @@ class Result:
     def scene_vectors(self) -> Array:
         """[N, values] that move when the scene does."""
         if self._kind not in names.WITH_CLASSES:
-            return self._arrays[names.GLIMPSE].astype(np.float64)
+            return self._arrays[names.PIXEL_SAMPLE].astype(np.float64)
         logits = self._arrays[names.LOGITS].astype(np.float64)
         # Adding one number to all the logits changes nothing. A single logit is already a difference.
         return np.asarray(logits - np.nan_to_num(logits).mean(axis=1, keepdims=True) * (logits.shape[1] > 1))

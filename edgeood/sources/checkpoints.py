@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from edgeood.data.class_lists import KEYS, names_in
-from edgeood.data.classes import Classes
+from edgeood.data.labels.class_lists import KEYS, names_in
+from edgeood.data.labels.classes import Classes
 from edgeood.errors import EdgeoodError, some_of
 from edgeood.progress import log
 from edgeood.sources.checkpoint_files import SAVE_WEIGHTS, read_checkpoint

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from edgeood.detection.further_inputs import QUANTITIES, USUAL, FurtherInput
 from edgeood.errors import EdgeoodError, explained, some_of
-from edgeood.graph.builder import name_of
+from edgeood.graph.core.builder import name_of
 
 _MOST_VALUES = 1_000_000  # they are kept in the graph's metadata, as text
 

@@ -1,4 +1,4 @@
-"""Settling the input's shape and preprocessing from the model, the options and the data."""
+"""Working out the input's shape and preprocessing from the model, the options and the data."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from edgeood.detection import ultralytics
 from edgeood.errors import EdgeoodError
-from edgeood.graph import io
+from edgeood.graph.core import io
 from edgeood.names import METADATA_KEY
 from edgeood.options import ModelOptions
 from edgeood.sources.further_inputs import image_input

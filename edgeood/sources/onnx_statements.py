@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from edgeood.data.classes import Classes
+from edgeood.data.labels.classes import Classes
 from edgeood.detection.ultralytics import stated
-from edgeood.graph.builder import constant_of
-from edgeood.graph.zip_maps import map_keys
+from edgeood.graph.core.builder import constant_of
+from edgeood.graph.core.zip_maps import map_keys
 from edgeood.options import ModelOptions, flag
 from edgeood.progress import log
 

@@ -8,14 +8,14 @@ from typing import Any
 import onnx_ir as ir
 
 from edgeood.arrays import Shape
-from edgeood.data.classes import Classes
+from edgeood.data.labels.classes import Classes
 from edgeood.data.preprocessing import Preprocessing
 from edgeood.sources.inputs import DeclaredShape
 
 
 @dataclass(frozen=True)
 class Opened:
-    """A model, before its input's size is settled."""
+    """A model, before its input's size is chosen."""
 
     convert: Callable[[Shape], ir.Model]
     fingerprint: str

@@ -16,8 +16,8 @@ from typing import Any
 import torch
 
 from edgeood.errors import EdgeoodError, explained
-from edgeood.scratch import scratch_folder
 from edgeood.sources.inputs import DeclaredShape
+from edgeood.storage.scratch import scratch_folder
 
 _PLAIN_MEMBER = re.compile(
     r"archive_format|archive_version|byteorder|\.data/\w+|models/model\.json|data/sample_inputs/model\.pt"

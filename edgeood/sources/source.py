@@ -12,13 +12,13 @@ import onnx_ir as ir
 
 from edgeood.arrays import Shape
 from edgeood.batching import is_one_at_a_time, mark_one_at_a_time
-from edgeood.data.class_lists import read_classes
-from edgeood.data.classes import Classes
+from edgeood.data.labels.class_lists import read_classes
+from edgeood.data.labels.classes import Classes
 from edgeood.data.preprocessing import InputSpec
 from edgeood.detection.further_inputs import note_further_inputs
 from edgeood.errors import EdgeoodError, require_choice
-from edgeood.graph.network import Network, inline_and_strip, to_network
-from edgeood.graph.tails import Sought
+from edgeood.graph.analyse.logits import Sought
+from edgeood.graph.normalise.network import Network, inline_and_strip, to_network
 from edgeood.names import KINDS, LOGITS
 from edgeood.options import ModelOptions
 from edgeood.precision.saturation import without_saturation

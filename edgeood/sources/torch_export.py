@@ -17,14 +17,14 @@ import onnx_ir as ir
 import torch
 
 from edgeood.arrays import Shape
-from edgeood.cache import kept
 from edgeood.errors import EdgeoodError, explained
-from edgeood.graph.builder import OPSET
-from edgeood.graph.io import SINGLE_FILE_LIMIT
-from edgeood.graph.network import TOLERANCE
-from edgeood.graph.probe import GraphRunError, Probe, probe_inputs, relative_difference
+from edgeood.graph.core.builder import OPSET
+from edgeood.graph.core.io import SINGLE_FILE_LIMIT
+from edgeood.graph.core.probe import GraphRunError, Probe, probe_inputs, relative_difference
+from edgeood.graph.normalise.network import TOLERANCE
 from edgeood.progress import log
 from edgeood.sources.programs import traced_input
+from edgeood.storage.cache import kept
 
 _EXPORTER_OPSET = 18  # the lowest that torch's exporter writes
 _CANNOT_EXPORT = "torch cannot export this model to ONNX"

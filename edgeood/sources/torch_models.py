@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from PIL import Image
 
-from edgeood.data.classes import Classes
+from edgeood.data.labels.classes import Classes
 from edgeood.data.preprocessing import Preprocessing
 from edgeood.errors import EdgeoodError, explained
 from edgeood.names import DETECTOR, EMBEDDING, SEGMENTER
@@ -163,7 +163,7 @@ def _hugging_face(name: str, _: Checkpoint | None) -> _Configured:
         with explained(f"Cannot load the preprocessing of hf:{name}", cure):
             settings = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False).to_dict()
         with explained(f"The preprocessing of hf:{name} lacks a setting", cure, catching=KeyError):
-            preprocessing = _hugging_face_preprocessing(settings, is_whole=kind in (DETECTOR, SEGMENTER))
+            preprocessing = _hugging_face_preprocessing(settings, is_uncropped=kind in (DETECTOR, SEGMENTER))
     if kind is None:
         return _Configured(module, preprocessing, _with_own_configuration(module).classes)
     return _Configured(_ImageHalf(module) if hasattr(module, "get_text_features") else module, preprocessing, kind=kind)
@@ -238,12 +238,14 @@ def _timm_preprocessing(config: Mapping[str, Any]) -> Preprocessing | None:
     )
 
 
-def _hugging_face_preprocessing(config: Mapping[str, Any], *, is_whole: bool = False) -> Preprocessing | None:
+def _hugging_face_preprocessing(config: Mapping[str, Any], *, is_uncropped: bool = False) -> Preprocessing | None:
     """None for a processor with steps that edgeood does not have, so that the user is asked.
 
-    A model that `is_whole` looks at all the picture, at any proportions. A graph has one size, so it is stretched.
+    A model that `is_uncropped` looks at all the picture, at any proportions. A graph has one size, so it is stretched.
     """
-    pads = config.get("pad_size") if is_whole else config.get("do_pad")  # a detector's pads only a batch to one size
+    pads = (
+        config.get("pad_size") if is_uncropped else config.get("do_pad")
+    )  # a detector's pads only a batch to one size
     if pads or config.get("rescale_offset") or config.get("include_top") or not config.get("do_resize"):
         return None
     size, crop = config["size"], config.get("crop_size") if config.get("do_center_crop") else None
@@ -251,7 +253,7 @@ def _hugging_face_preprocessing(config: Mapping[str, Any], *, is_whole: bool = F
     resize = (short, short) if short else (size["height"], size["width"])
     final, keep_ratio = (crop["height"], crop["width"]) if crop else resize, bool(short)
     kind = config.get("image_processor_type", "")
-    if is_whole and not crop:
+    if is_uncropped and not crop:
         keep_ratio = False
     elif kind.startswith("ConvNext") and short:  # it crops a share below 384 pixels, and stretches from there on
         keep_ratio = short < 384

@@ -6,7 +6,7 @@ from tritonclient import grpc
 from tritonclient.utils import np_to_triton_dtype
 
 import edgeood
-from edgeood.data.opening import open_data
+from edgeood.data.datasets.opening import open_data
 
 
 def main() -> None:

@@ -39,7 +39,7 @@ def main(scratch):
     }
     for name, model in models.items():
         onnx.save(model, HERE / f"{name}.onnx")
-    fresh = np.concatenate([networks.pictures(12, seed=1)[0], networks.strangers(4)])
+    fresh = np.concatenate([networks.pictures(12, seed=1)[0], networks.outliers(4)])
     scores = {"frames": fresh}
     for case, (model, options) in CASES.items():
         out = HERE / "bundle" if case == "blend" else scratch

@@ -37,7 +37,7 @@ def main():
     edgeood.update(HERE / "classless", data=classless.frames(30, seed=1, shift=16))
 
     fresh = networks.pictures(8, seed=2)[0]
-    frames = np.concatenate([fresh, dim(fresh), mirrored(4, 1), networks.strangers(4), fresh[:4] // 20])
+    frames = np.concatenate([fresh, dim(fresh), mirrored(4, 1), networks.outliers(4), fresh[:4] // 20])
     views = np.concatenate([classless.frames(6, seed=2, shift=each) for each in (0, 6, 16)])
     scores = {"frames": frames, "views": np.concatenate([views, views[:4] // 20])}
     for folder in filter(Path.is_dir, HERE.iterdir()):

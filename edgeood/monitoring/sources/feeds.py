@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterable
 from pathlib import Path
 
-from edgeood.data.datasets import BATCH_SIZE
+from edgeood.data.datasets.batches import BATCH_SIZE
 from edgeood.errors import EdgeoodError
 from edgeood.monitoring.addresses import from_environment, read_address
 from edgeood.monitoring.events import Event

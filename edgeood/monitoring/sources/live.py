@@ -9,10 +9,10 @@ from typing import Any, Protocol
 import av
 from av.container import InputContainer
 
-from edgeood.data.decoding import is_of, video_stream
-from edgeood.data.images import MAX_PIXELS
-from edgeood.data.pacing import Pacer
-from edgeood.data.video import Frame
+from edgeood.data.images.decoding import MAX_PIXELS
+from edgeood.data.video.files import is_of, video_stream
+from edgeood.data.video.frames import Frame
+from edgeood.data.video.pacing import Pacer
 from edgeood.errors import raise_if_exhausted
 from edgeood.monitoring.events import Event
 from edgeood.monitoring.settings import SourceSettings

@@ -12,7 +12,7 @@ import av
 import certifi
 from av.container import InputContainer
 
-from edgeood.data.decoding import ANY_METADATA
+from edgeood.data.video.files import ANY_METADATA
 from edgeood.errors import EdgeoodError, explained
 from edgeood.monitoring.addresses import Address
 from edgeood.monitoring.settings import SourceSettings

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from edgeood.data.folders import find_images, has_video_suffix
-from edgeood.data.video import Frame, decode
+from edgeood.data.datasets.folders import find_images, has_video_suffix
+from edgeood.data.video.frames import Frame, decode
 from edgeood.errors import EdgeoodError
 from edgeood.monitoring.events import Event
 from edgeood.monitoring.settings import SourceSettings

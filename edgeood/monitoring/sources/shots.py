@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
-from edgeood.data.video import Frame, with_picture
+from edgeood.data.video.frames import Frame, with_picture
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any
 import av
 from av.container import InputContainer
 
-from edgeood.data.decoding import ANY_METADATA
+from edgeood.data.video.files import ANY_METADATA
 from edgeood.errors import require_choice
 from edgeood.monitoring.settings import SourceSettings
 

@@ -1,0 +1,1 @@
+"""The saved calibration: its format, refitting it from what it keeps, and reading older ones."""

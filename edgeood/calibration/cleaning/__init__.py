@@ -1,0 +1,1 @@
+"""Sorting the given images: their labels, scenes, conditions and outliers."""

@@ -1,0 +1,1 @@
+"""Fitting `doubt`, and choosing where a label is refused."""

@@ -1,0 +1,1 @@
+"""Running the deployed network over images, and storing what it gives."""

@@ -1,0 +1,1 @@
+"""From held-out measures to a combined score and its threshold, and the tests of those."""

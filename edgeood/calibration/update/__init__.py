@@ -1,0 +1,1 @@
+"""Giving a calibration more images, and checking what that costs."""

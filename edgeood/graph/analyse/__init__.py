@@ -1,0 +1,1 @@
+"""Finding the parts of a network: its kind, logits, head, backbone and taps."""

@@ -1,0 +1,1 @@
+"""Building, following, running and storing ONNX graphs."""

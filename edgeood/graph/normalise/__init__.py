@@ -1,0 +1,1 @@
+"""Rewriting anyone's model into the one form that the other passes expect."""

@@ -1,0 +1,1 @@
+"""Nodes that read or prepare the picture."""

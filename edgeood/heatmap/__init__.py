@@ -1,0 +1,1 @@
+"""Where in the picture an image is unfamiliar."""

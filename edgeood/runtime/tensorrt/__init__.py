@@ -1,0 +1,1 @@
+"""Building and running engines, and the CUDA driver beneath."""

@@ -1,0 +1,1 @@
+"""Those that read the input of the last layer."""

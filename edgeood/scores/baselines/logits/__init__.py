@@ -1,0 +1,1 @@
+"""Those that read the logits alone."""

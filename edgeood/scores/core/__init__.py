@@ -1,0 +1,1 @@
+"""What every method is made of: features, rows of them, estimates and shared nodes."""

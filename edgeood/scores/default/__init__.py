@@ -1,0 +1,1 @@
+"""The default method, and `blend`, from which it grew."""

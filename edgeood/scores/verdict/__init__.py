@@ -1,0 +1,1 @@
+"""From a method's measures to the verdicts: conditions, tails, guards, doubt and causes."""

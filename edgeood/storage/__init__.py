@@ -1,0 +1,1 @@
+"""Files that survive a crash: staging, checksums, versioned records, the cache and scratch folders."""
