@@ -2,6 +2,8 @@ import gc
 import itertools
 import os
 
+if "PYTEST_XDIST_WORKER" in os.environ:  # the workers have the cores, on which idle threads would spin
+    os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # the tests import ONNX Runtime before edgeood, which would set it
 
 import networks
@@ -45,6 +47,12 @@ def stand_in(monkeypatch):
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory):
+    os.environ["EDGEOOD_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _small_cache(_private_cache, tmp_path_factory):
+    """Each new entry looks through all the others."""
     os.environ["EDGEOOD_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 

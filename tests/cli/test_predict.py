@@ -23,7 +23,7 @@ class HandMade:
         scores = np.array(scores, np.float32)[:, None]
         self.outputs = {"logits": np.zeros((len(scores), 5)), "ood_score": scores, "is_ood": scores > 1, **more}
 
-    def run(self, _):
+    def run(self, *_):
         return {name: each.copy() for name, each in self.outputs.items()}
 
 

@@ -61,7 +61,7 @@ def test_boxes_may_be_tensors(loaded):
 
 def test_boxes_go_in_one_batch(loaded, monkeypatch):
     sizes, run = [], Detector._run
-    monkeypatch.setattr(Detector, "_run", lambda self, batch, spec: sizes.append(len(batch)) or run(self, batch, spec))
+    monkeypatch.setattr(Detector, "_run", lambda self, rows, *more: sizes.append(len(rows)) or run(self, rows, *more))
     loaded(FRAME, boxes=BOXES * 10)
     assert sizes == [30]
     assert list(loaded(FRAME, boxes=[*BOXES * 50, [0] * 4]).errors) == [150]
@@ -123,7 +123,7 @@ def test_the_threshold_comes_from_the_validation_part(detector, cnn, tmp_path, l
 
 @pytest.mark.parametrize(
     "line",
-    ["0 35 20 16 16", "cat .5 .5 .2 .2", "0 0,5 0,5 0,2 0,2", "0 .1 .1 .9 .1 .9 .9", ".5 .5 .2 .2 1", "0 nan 0 0 0"],
+    ["0 35 20 16 16", "cat .5 .5 .2 .2", "0 0,5 0,5 0,2 0,2", "0 10 10 90 10 90 90", ".5 .5 .2 .2 1", "0 nan 0 0 0"],
 )
 def test_a_line_that_is_no_box_is_named(tmp_path, line):
     write_set(tmp_path, count=1)

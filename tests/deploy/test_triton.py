@@ -71,6 +71,7 @@ def test_the_graph_is_served_without_tf32(bundle, tmp_path, command):
         ("ood_score", "TYPE_FP32", [1]),
         ("is_ood", "TYPE_BOOL", [1]),
         ("reason", "TYPE_INT32", [1]),
+        ("cause", "TYPE_INT32", [1]),
         ("doubt", "TYPE_FP32", [1]),
         ("is_accepted", "TYPE_BOOL", [1]),
     ]

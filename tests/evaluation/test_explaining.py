@@ -87,6 +87,20 @@ def test_the_heatmap_output_peaks_on_a_patch_and_survives_saving(coded, export, 
     np.testing.assert_allclose(edgeood.load(again)(patched(FRESH[:30])).heatmap, maps, atol=1e-4)
 
 
+def test_a_heatmap_is_fitted_only_when_it_is_asked_for(bundle, coded, tmp_path, monkeypatch):
+    assert not any(name.startswith("heatmap") for name in np.load(bundle / "calibration.npz"))
+    edgeood.update(bundle, tmp_path / "here", outputs=["heatmap"])
+    found, expected = (edgeood.load(each)(patched(FRESH[:9])).heatmap for each in (tmp_path / "here", coded))
+    np.testing.assert_allclose(found, expected, atol=0.02)
+
+    monkeypatch.setenv("EDGEOOD_CACHE", str(tmp_path / "another machine's"))
+    with pytest.raises(edgeood.EdgeoodError, match="Give some normal ones with --data"):
+        edgeood.update(bundle, tmp_path / "there", outputs=["heatmap"])
+    for data, has_map in ((None, False), (FRESH, True)):
+        edgeood.explain(bundle, DARK[:1], tmp_path / "why.html", data=data)
+        assert ('class="overlay"' in (tmp_path / "why.html").read_text()) == has_map
+
+
 def test_a_networks_own_heatmap_keeps_its_name(export, cnn, save, tmp_path):
     model = onnx.load(cnn)
     model.graph.node.append(onnx.helper.make_node("Relu", ["stage3"], ["heatmap"]))

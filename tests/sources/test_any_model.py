@@ -49,7 +49,7 @@ def test_its_own_outputs_come_first_and_stay_as_they_were(exported):
     _, model, out = exported
     for image in planes(FRESH[:3])[:, None]:
         ((name, own),), found = run(model, image).items(), run(out / "model.onnx", image)
-        assert list(found) == [name, "ood_score", "is_ood", "reason"]
+        assert list(found) == [name, "ood_score", "is_ood", "reason", "cause"]
         np.testing.assert_allclose(found[name], own, atol=1e-5)
     for each, image in zip(edgeood.load(out, "cpu")(FRESH[:3]), planes(FRESH[:3]), strict=True):
         np.testing.assert_allclose(each.outputs[name], run(model, image[None])[name], atol=1e-5)
@@ -155,7 +155,7 @@ def test_an_option_overrides_the_kind(export, cnn, source, command, photos, tmp_
         "export", cnn, "--data", photos, "--mean", 0.5, "--std", 0.5, "--kind", "embedding", "-o", tmp_path
     )
     assert "embedding; if that is wrong, give --kind" in printed.stdout
-    assert list(edgeood.inspect(tmp_path).outputs) == ["scores", "ood_score", "is_ood", "reason"]
+    assert list(edgeood.inspect(tmp_path).outputs) == ["scores", "ood_score", "is_ood", "reason", "cause"]
     with pytest.raises(edgeood.EdgeoodError, match="No output comes from one score per class"):
         export(source, NORMAL, kind="classifier", **RAW)
 

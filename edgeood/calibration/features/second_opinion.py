@@ -14,7 +14,7 @@ from edgeood.errors import EdgeoodError
 from edgeood.graph.analyse.taps import Tap
 from edgeood.graph.anatomy import Anatomy, find_anatomy
 from edgeood.graph.core.builder import Builder
-from edgeood.graph.core.probe import Probe, run_nodes
+from edgeood.graph.core.probe import Nodes, Probe
 from edgeood.graph.preprocess.second_opinion import emit_input, with_second_opinion
 from edgeood.names import SECOND_OPINION
 from edgeood.options import ModelOptions
@@ -57,7 +57,7 @@ def plan_for(
         return Plan()
     front = partial(_emit_input, second=second, first=first, spec=spec)
     taps = [tap.tensor for tap in _taps(find_anatomy(second.network))]
-    return plan_precision(second.network, precision, target, taps, run_nodes(front, inputs))[0]
+    return plan_precision(second.network, precision, target, taps, Nodes(front)(inputs))[0]
 
 
 def join(model: ir.Model, first: Anatomy, spec: InputSpec, second: Source, plan: Plan, probe: Array) -> Joined:
