@@ -50,6 +50,7 @@ def foreign(cnn, tmp_path_factory):
     return {form: quantise(form) for form in FOREIGN}
 
 
+@pytest.mark.sweep
 @pytest.mark.skipif(platform.machine() != "x86_64" or not shutil.which("qemu-x86_64"), reason="needs qemu-user on x86")
 def test_int8_gives_the_same_scores_without_vnni(export, cnn, vit, foreign, tmp_path):
     ours = [
@@ -80,6 +81,7 @@ def test_two_products_of_a_weight_and_a_byte_fit_16_bits(export, cnn, target):
     assert 30_000 < 2 * 255 * max(np.abs(each.astype(int)).max() for each in weights) < 2**15
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("form", ["qdq", "int32 biases", "float weights"])
 def test_a_foreign_graph_keeps_its_values(export, foreign, form):
     out = export(foreign[form], inputs(20))

@@ -87,6 +87,7 @@ def test_a_new_method_with_an_option_needs_only_its_class_and_the_table(export, 
     np.testing.assert_allclose(edgeood.load(again)(inputs(3)).ood_score, expected, atol=1e-4)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("method", ["scale", "composite", "blend", "odin", "cosine"])
 def test_retuning_a_constant_leaves_saved_calibrations_as_they_were(export, save, monkeypatch, method):
     model, batch = save(networks.classifier(classes=30)), inputs(150, classes=30)
@@ -111,6 +112,7 @@ def test_a_score_whose_code_has_changed_is_refused(export, cnn, monkeypatch):
         export(cnn, calibration=out / "calibration.npz")
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("made", "other"), [("float32", "uint8"), ("uint8", "float32")])
 def test_a_threshold_of_differently_cropped_arrays_is_not_shipped(export, cnn, photos, tmp_path, made, other):
     saved = tmp_path / "saved.npz"

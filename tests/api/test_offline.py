@@ -52,6 +52,7 @@ def test_the_watch_sees_a_connection(attempts_of):
     assert (len(found["python"]), found["kernel"]) == (1, 1)
 
 
+@pytest.mark.sweep
 def test_exporting_and_predicting_leave_nothing_but_the_cache(attempts_of, home, cnn, photos):
     program = """
         import sys, edgeood
@@ -98,6 +99,7 @@ def test_a_forked_child_can_exit(attempts_of, bundle):
     assert attempts_of(program, bundle) == NO_ATTEMPTS
 
 
+@pytest.mark.sweep
 def test_torch_models_with_local_weights_need_no_network(attempts_of, home, tmp_path):
     torch, timm, torchvision, transformers = map(pytest.importorskip, ["torch", "timm", "torchvision", "transformers"])
     torch.save(timm.create_model("test_resnet", num_classes=5).state_dict(), tmp_path / "timm.pt")

@@ -29,6 +29,7 @@ def test_a_released_bundle_gives_its_scores():
     assert edgeood.inspect(V1 / "bundle")["images"] == 40
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("artifact", ARTIFACTS, ids=lambda path: path.stem)
 def test_a_released_artifact_gives_its_scores_and_so_does_its_new_copy(export, artifact):
     network, case = artifact.stem.split("+")
@@ -78,6 +79,7 @@ def test_a_method_that_gives_its_own_score_keeps_it(export, tmp_path, caplog):
     assert edgeood.load(tmp_path)(dim(pictures(200, seed=2)[0])).is_ood.mean() < 0.15
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("case", ["composite", "blend"])
 def test_sites_and_examples_move_to_the_new_score(export, case, tmp_path, caplog):
     result = edgeood.update(V2 / case, tmp_path, outputs=["p_value"])

@@ -26,6 +26,7 @@ def start(*words, **options):
     return subprocess.Popen([sys.executable, "-m", "edgeood", *map(str, words)], text=True, **options)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("precision", ["fp32", "int8"])
 @pytest.mark.parametrize(
     "damage",
@@ -45,6 +46,7 @@ def test_a_damaged_cache_gives_the_same_detector(detector, cnn, photos, damage, 
         assert detector(cnn, photos, precision=precision, **HALF).description == expected
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("second", ["blend", "gram"])
 def test_an_image_that_was_unreadable_is_read_once_it_can_be(detector, cnn, photos, monkeypatch, second):
     open_image = Image.open
@@ -63,6 +65,7 @@ def test_an_image_that_was_unreadable_is_read_once_it_can_be(detector, cnn, phot
         np.testing.assert_allclose(cached(photos).ood_score, clean(photos).ood_score, atol=1e-3)
 
 
+@pytest.mark.sweep
 def test_two_processes_share_a_cache_with_their_folders_swapped(cnn, tmp_path):
     for name, seed in (("a", 0), ("b", 1), ("c", 2)):
         np.save(tmp_path / f"{name}.npy", inputs(4000, seed=seed))

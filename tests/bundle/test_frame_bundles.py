@@ -99,6 +99,7 @@ def flat():
     return g.model(scores=["N", 5]), HALF
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "make", [takes_bytes, flat, lambda: (classless.as_ultralytics(classless.suppressing_detector()), {})]
 )

@@ -55,6 +55,7 @@ def each_method(request, export, cnn):
     return export(cnn, inputs(60), method=request.param)
 
 
+@pytest.mark.sweep
 def test_every_method(load, each_method):
     assert_like_onnxruntime(load, each_method, normalised(FRAMES))
 
@@ -71,6 +72,7 @@ def test_a_transformer_with_pixel_input_and_every_output(load, export, vit):
     assert_like_onnxruntime(load, out, FRAMES)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp16", 0.02), ("int8", 0.2)])
 def test_reduced_precision(load, export, cnn, precision, tolerance):
     out = export(cnn, inputs(60), precision=precision)
@@ -79,6 +81,7 @@ def test_reduced_precision(load, export, cnn, precision, tolerance):
     assert load(out / "model.onnx")(normalised(outliers(5)))["is_ood"].all()
 
 
+@pytest.mark.sweep
 def test_a_mobilenet_v3_block_from_torch(load, export):
     torch = pytest.importorskip("torch")
     nn, gate = torch.nn, pytest.importorskip("timm.layers").SqueezeExcite

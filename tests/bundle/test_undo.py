@@ -97,6 +97,7 @@ edgeood.update(folder, false_alarm_rate=0.2)
 """
 
 
+@pytest.mark.sweep
 def test_a_kill_at_any_rename_leaves_the_old_bundle_or_the_new_one(bundle, tmp_path):
     rates = []
     for renames in itertools.count():

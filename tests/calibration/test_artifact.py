@@ -26,6 +26,7 @@ CASES += [{"precision": "int8"}, {"precision": "int8", "target": "tensorrt"}, {"
 CASES += [{"taps": ["stage1"]}, {"method": "gram", "gram_reduce": "sum", "act_norm": np.inf}]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("options", CASES, ids=str)
 def test_a_saved_calibration_gives_the_same_detector_without_the_images(detector, cnn, photos, tmp_path, options):
     edgeood.calibrate(cnn, photos, tmp_path / "saved.npz", runtime="cpu", **HALF, **options)

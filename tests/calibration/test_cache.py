@@ -27,6 +27,7 @@ def stored(monkeypatch, tmp_path):
     return sizes
 
 
+@pytest.mark.sweep
 def test_another_rate_or_method_does_not_run_the_network_again(export, cnn, photos, stored):
     export(cnn, photos, method="gram", **HALF)
     runs = len(stored)
@@ -35,12 +36,14 @@ def test_another_rate_or_method_does_not_run_the_network_again(export, cnn, phot
     assert (sum(stored), len(stored)) == (100, runs)
 
 
+@pytest.mark.sweep
 def test_gram_after_another_method_matches_gram_alone(detector, cnn, photos, stored):
     alone = detector(cnn, photos, method="gram", cache=False, **HALF)
     detector(cnn, photos, **HALF)
     assert detector(cnn, photos, method="gram", **HALF).description == alone.description
 
 
+@pytest.mark.sweep
 def test_features_are_not_reused_after_a_change(export, save, cnn, write_folder, stored):
     folder = write_folder(pictures(20)[0])
     export(cnn, folder, **HALF)
@@ -96,6 +99,7 @@ def test_old_features_make_room_and_no_cache_keeps_none(export, cnn, stored, mon
     assert len(folders()) == 1
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("method", ["composite", "projection", "gram", "mahalanobis"])
 def test_memory_does_not_follow_the_size_of_the_features(save, tmp_path, method):
     g = networks.Graph(["N", 8])

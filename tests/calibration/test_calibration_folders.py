@@ -33,6 +33,7 @@ def memoriser(save):
     return save(g.model(scores=["N", 5]))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("method", ["composite", "blend", "msp", "energy", "projection", "fdbd", "knn"])
 def test_the_rate_holds_when_calibrated_on_the_training_images(detector, memoriser, method):
     found = detector(memoriser, hard_pictures(200, seed=0)[0], method=method, **HALF)
@@ -66,6 +67,7 @@ def test_a_class_may_be_named_train(detector, cnn, write_folder):
     assert (found.labels[:4], found.classes_without_images) == ("true", ())
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("method", ["composite", "knn", "mahalanobis"])
 def test_near_copies_are_one_scene_in_any_order(detector, cnn, method):
     random = np.random.default_rng(0)
@@ -90,6 +92,7 @@ def test_the_range_of_the_rate_is_that_of_an_order_statistic(export, cnn, comman
     assert "1.3% to 26.0%" in command("inspect", out).stdout
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("method", ["composite", "projection"])
 def test_strangers_are_set_aside_and_named_unless_kept(cnn, write_folder, tmp_path, caplog, method):
     folder = write_folder(np.concatenate([pictures(190)[0], networks.outliers(10)]))
@@ -103,6 +106,7 @@ def test_strangers_are_set_aside_and_named_unless_kept(cnn, write_folder, tmp_pa
     assert edgeood.export(cnn, folder, tmp_path, method=method, keep_strangers=True, **HALF).images == 200
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("folder", "classes"), [("unknown", NAMES), ("to sort", NAMES), ("Unknown", None)])
 def test_a_folder_that_is_no_class_is_not_learned_as_normal(cnn, write_folder, tmp_path, caplog, folder, classes):
     frames, labels = pictures(100)

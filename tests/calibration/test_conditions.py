@@ -142,6 +142,7 @@ def test_replace_works_on_a_graph_that_takes_bytes(export, cnn):
     assert flagged(out, pictures(200, seed=2)[0] // 2, 2 * dim) == [pytest.approx(0.05, abs=0.07), 1]
 
 
+@pytest.mark.sweep
 def test_rejecting_keeps_the_held_out_scores_and_every_earlier_example(export, cnn):
     out = export(cnn, pictures(2000), unseen=True, false_alarm_rate=0.001, **HALF)
     count = len(load_calibration(out / "calibration.npz").held_out)

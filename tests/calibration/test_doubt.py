@@ -151,6 +151,7 @@ def test_a_saved_calibration_takes_another_goal(taught, export, cnn):
     assert np.mean(~is_right[result.is_accepted]) < 0.03
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("classes", [2, 300])
 def test_it_works_for_few_classes_and_for_many(export, save, classes):
     out = export(save(networks.classifier(classes=classes)), pictures(1200, classes=classes), unseen=True, **HALF)
@@ -177,6 +178,7 @@ def test_a_detectors_own_threshold_moves_what_it_accepts(taught):
     assert not detector(FRESH[:20]).is_accepted.any()
 
 
+@pytest.mark.sweep
 def test_predict_explain_and_evaluate_show_it(taught, write_folder, command, tmp_path):
     result, is_right = answers(taught, FRESH[:300], LABELS[:300])
     folder = write_folder(FRESH[:300], [NAMES[each] for each in LABELS[:300]])

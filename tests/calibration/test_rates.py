@@ -57,6 +57,7 @@ def large(export, cnn):
 FRESH = varied(40_000, 1)[0]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("rate", [0.05, 0.01, 0.002])
 def test_the_rate_holds_from_both_sides(large, tmp_path, rate):
     edgeood.update(large, tmp_path, false_alarm_rate=rate)
@@ -75,12 +76,14 @@ def test_a_heavy_tail_in_one_check_does_not_blind_the_others():
     assert grid[first > threshold][0] == pytest.approx(stats.norm.isf(0.0025), abs=0.5)
 
 
+@pytest.mark.sweep
 def test_the_trade_is_smooth(large):
     detector = edgeood.load(large)
     rates = [np.mean(detector(FRESH[:10_000]).ood_score > each) for each in np.arange(1.0, 5.5)]
     np.testing.assert_allclose(np.divide(rates[:-1], rates[1:]), np.e, rtol=0.35)
 
 
+@pytest.mark.sweep
 def test_images_that_were_set_aside_count_in_the_printed_rate(cnn, tmp_path):
     def with_outliers(count, seed):
         return np.concatenate([pictures(count, seed=seed)[0], outliers(count // 100, seed)])

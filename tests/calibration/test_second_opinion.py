@@ -79,6 +79,7 @@ def test_an_update_needs_neither_torch_nor_the_backbone(both, write_folder, tmp_
     assert edgeood.update(tmp_path, data=site, replace=True).second_opinion["size"] == (SIDE, SIDE)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "options",
     [
@@ -110,6 +111,7 @@ def test_a_saved_calibration_wants_the_same_one(both, export, cnn, second, save)
             export(cnn, second_opinion=other, **saved)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("model", [classless.detector, classless.suppressing_detector])
 def test_a_detector_takes_one_too(export, save, second, model, tmp_path):
     out = export(save(model()), classless.frames(100), second_opinion=second, **classless.RAW)

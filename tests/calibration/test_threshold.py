@@ -7,6 +7,7 @@ import edgeood
 from edgeood.scores import METHODS
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("method", METHODS)
 def test_the_false_alarm_rate_holds_on_fresh_images(detector, cnn, method):
     found = detector(cnn, inputs(1000), method=method, false_alarm_rate=0.1)
@@ -14,6 +15,7 @@ def test_the_false_alarm_rate_holds_on_fresh_images(detector, cnn, method):
     assert found(inputs(2000, seed=1)).is_ood.mean() == pytest.approx(0.1, abs=0.036)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("method", ["composite", "blend", "projection", "cosine", "gram", "mahalanobis"])
 @pytest.mark.parametrize("each_class", [1, 2, 4])
 def test_it_is_not_exceeded_with_few_images_a_class(detector, save, method, each_class):

@@ -83,6 +83,7 @@ def test_thirty_images_make_a_dimmer_site_normal(first, tmp_path, seed):
     assert (result.normal.images, result.normal.flagged_before > 0.9, result.self_test["covered"]) == (30, True, 1)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_takes_a_site_and_examples(export, cnn, method):
     out, examples = export(cnn, pictures(300), method=method, unseen=True, **HALF), lookalikes(20, 1)
@@ -113,6 +114,7 @@ def test_an_example_is_flagged_even_if_nothing_sets_its_kind_apart(first, tmp_pa
     assert share_flagged(tmp_path, FRESH) < 0.08
 
 
+@pytest.mark.sweep
 def test_export_calibrate_and_update_reject_alike(first, export, cnn, tmp_path):
     options = {"unseen": True, "reject": lookalikes(20, 1), **HALF}
     edgeood.update(first, tmp_path / "updated", reject=options["reject"])
@@ -157,6 +159,7 @@ def test_what_is_kept_is_bounded_and_no_image(own, monkeypatch):
         edgeood.update(own, data=at_site(pictures(30, seed=9)[0], (0.6, 0.9, 0.6)))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("options", [{"input": "uint8"}, {"precision": "fp16"}, {"precision": "int8"}], ids=str)
 def test_precision_input_and_outputs_are_kept(export, vit, options):
     outputs = ["p_value", "trajectory", "reason", "heatmap"]
@@ -267,6 +270,7 @@ def test_another_machines_engine_gets_the_command_that_rebuilds_it(own):
     assert "stale" in edgeood.inspect(own).engine.problem
 
 
+@pytest.mark.sweep
 def test_it_needs_no_torch(own, write_folder):
     program = "import sys, edgeood; edgeood.update(sys.argv[1], data=sys.argv[2]); assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", program, own, write_folder(at_site(pictures(30, seed=1)[0]))], check=True)

@@ -102,6 +102,7 @@ def start(*words, **options):
     )
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("limit", [5_000, 70_000])
 def test_a_disk_that_takes_no_more_gets_a_message(cnn, tmp_path, limit):
     np.save(tmp_path / "data.npy", inputs(1000))
@@ -113,6 +114,7 @@ def test_a_disk_that_takes_no_more_gets_a_message(cnn, tmp_path, limit):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_a_stopped_export_leaves_nothing(cnn, tmp_path, stop):
     np.save(tmp_path / "data.npy", inputs(8000))
@@ -130,6 +132,7 @@ def test_help_imports_no_library_but_click():
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
 
 
+@pytest.mark.sweep
 def test_the_demo_detects(command):
     result = json.loads(command("demo", "--json").stdout)["evaluate"]
     assert result["in"]["false_alarm_rate"] < 0.1

@@ -93,6 +93,7 @@ def test_a_mistake_about_boxes_is_named(loaded, frame, boxes, message):
         loaded(frame, boxes=boxes)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("layout", [("images", "labels"), ("both", "both"), ("images/a/b", "labels/a/b")])
 def test_label_files_calibrate_as_the_crops_themselves_do(detector, cnn, tmp_path, layout):
     objects = write_set(tmp_path, *layout, ids=[80, 80, 80])

@@ -39,6 +39,7 @@ def write_pngs(folder, frames):
     return folder
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("depth", [8, 10, 12, 16])
 @pytest.mark.parametrize(("frames", "fresh"), [(FRAMES, FRESH), (GREY, FRESH_GREY)], ids=["colour", "grey"])
 def test_deep_frames_score_as_their_8_bit_versions(detector, cnn, tmp_path, frames, fresh, depth):

@@ -65,6 +65,7 @@ def test_a_files_bytes_are_one_image(loaded, expected, files):
         loaded(b"text")
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("frames", [iter, list, lambda frames: iter(normalised(frames)), lambda x: list(normalised(x))])
 def test_calibration_takes_single_images_one_by_one(detector, cnn, frames):
     batch = pictures(30)[0]

@@ -79,6 +79,7 @@ def test_a_file_that_does_not_state_its_layout_has_no_boxes(detector, save):
     assert detector(save(giving(CANDIDATES.T)), NORMAL, **classless.RAW)(FRAME).boxes is None
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("task", "metadata", "tables", "expected"),
     [

@@ -74,6 +74,7 @@ def test_they_stay_inputs_of_the_graph_through_an_update(out, tmp_path):
     check_filled(edgeood.load(tmp_path, "cpu"))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("options", [{"precision": "fp16"}, {"precision": "int8"}, {"frame": (48, 80)}], ids=str)
 def test_they_survive_the_other_forms_of_a_graph(detector, save, options):
     check_filled(detector(save(taking(*RT_DETR, *PADDLE)), NORMAL, **RAW, **options))

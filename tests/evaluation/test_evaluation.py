@@ -76,6 +76,7 @@ def test_calibration_images_among_the_test_images_are_noticed_under_any_name(bun
     assert "7 of the 17 images" in command("evaluate", bundle, "--in", mixed, "--ood", faded).stderr
 
 
+@pytest.mark.sweep
 def test_compare_ranks_every_method_from_one_pass(cnn, photos, fresh, faded, command, tmp_path, monkeypatch):
     monkeypatch.setenv("EDGEOOD_CACHE", str(tmp_path))
     monkeypatch.chdir(tmp_path)
@@ -146,6 +147,7 @@ class Page(HTMLParser):
         self.text += data
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "options",
     [{}, {"method": "gram", "precision": "int8"}, {"method": "clipped-projection", "input": "uint8"}],

@@ -107,6 +107,7 @@ def test_a_size_that_the_graph_cannot_take(export, cnn):
         export(cnn, pictures(20)[0], size=[32, 32], **HALF)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("declared", "baked"), [(1, [1, -1]), (1, [1, 24]), (4, [4, 24]), ("N", [1, 24]), (1, None)])
 def test_a_baked_batch_size(same_as_plain, declared, baked):
     g = Graph([declared, 3, 16, 16])
@@ -132,6 +133,7 @@ def test_a_graph_that_mixes_images_is_refused(export, save):
         export(save(g.model(scores=["N", 5])), inputs(20))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("opset", [7, 9, 11, 13, 18, 21])
 def test_other_opsets_become_17(same_as_plain, export, save, opset):
     same_as_plain(plain(opset=opset))
@@ -164,6 +166,7 @@ def test_a_float16_graph(same_as_plain, export, save):
         export(save(plain(dtype=np.float16)), inputs(20), precision="int8")
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("form", ["QDQ", "QOperator"])
 @pytest.mark.parametrize("method", ["blend", "gram"])
 def test_an_already_quantised_graph(detector, cnn, tmp_path, form, method):
@@ -237,6 +240,7 @@ def test_a_cut_model(cnn, tmp_path, kept):
         edgeood.inspect(tmp_path / "cut.onnx")
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("method", ["blend", "projection", "gram", "react"])
 @pytest.mark.parametrize("ending", ["logit", "sigmoid", "squeezed"])
 def test_a_single_logit_is_two_classes(detector, save, cnn, ending, method):
@@ -272,6 +276,7 @@ def test_what_is_no_classifier_is_taken_for_what_it_is(save):
 LAYERS = ["conv", "down", "residual", "dense", "pool", "gate", "channels last", "split"]
 
 
+@pytest.mark.sweep
 @settings(max_examples=40)
 @given(
     layers=st.lists(st.sampled_from(LAYERS), max_size=6),

@@ -67,6 +67,7 @@ def test_the_front_builds_in_tensorrt(case):
     assert b"pixels" in build_engine(with_front(how, size, "bgr"), None, max_batch=2).plan
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
 def test_so_does_a_whole_detector(export, cnn, photos, precision):
     target = {"target": "tensorrt"} if precision == "int8" else {}

@@ -67,6 +67,7 @@ def opset_of(out):
     return {each.domain: each.version for each in onnx.load(out / "model.onnx").opset_import}[""]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("dtype", "atol"), [(np.float32, 2e-5), (np.float16, 0.05)])
 @pytest.mark.parametrize("name", LAYERS)
 def test_it_becomes_opset_17_with_the_same_logits_and_builds(export, save, name, dtype, atol):
@@ -77,6 +78,7 @@ def test_it_becomes_opset_17_with_the_same_logits_and_builds(export, save, name,
     np.testing.assert_allclose(run(out / "model.onnx", inputs(3))["logits"], expected, atol=atol)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("precision", ["fp16", "int8"])
 @pytest.mark.parametrize("name", ["tanh gelu", "swish", "group norm", "rms norm", "attention"])
 def test_it_takes_a_fixed_batch_and_a_lower_precision(export, save, name, precision):
@@ -105,6 +107,7 @@ def rounded(dtype, scale=0.05, **attributes):
     return layer
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("layer", "opset", "result"),
     [

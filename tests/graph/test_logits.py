@@ -66,6 +66,7 @@ def with_tail(tail, kind, shape=SHAPE):
     return model
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("tail", TAILS)
 def test_the_logits_are_found_behind_a_tail_which_stays(export, save, tail, tmp_path):
     model, fresh = with_tail(*TAILS[tail]), inputs(4, seed=1)
@@ -80,6 +81,7 @@ def test_the_logits_are_found_behind_a_tail_which_stays(export, save, tail, tmp_
     assert all(each.type.HasField("tensor_type") for each in served)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("tail", ["index", "name", "map of probabilities"])
 def test_an_engine_builds_with_such_a_tail(export, save, tail):
     pytest.importorskip("tensorrt_rtx")
@@ -119,6 +121,7 @@ def test_a_model_with_no_sigmoid_can_be_called_multi_label(detector, cnn):
     np.testing.assert_allclose(found.confidence, special.expit(run(cnn, inputs(3))["scores"].max(axis=1)), rtol=1e-4)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("form", ["float32", "uint8"])
 @pytest.mark.parametrize(("shape", "layout"), [([256], None), ([16, 16], None), ([768], "chw"), ([768], "hwc")])
 def test_a_flat_input_takes_images(export, save, shape, layout, form, tmp_path):

@@ -95,6 +95,7 @@ def assert_builds_and_keeps_logits(export, save, model, batch):
         np.testing.assert_allclose(run(out / "model.onnx", fresh[:count])["logits"], own[:count], atol=1e-4)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("build", "declared", "batch"), CASES)
 def test_an_engine_builds_and_the_logits_stay(export, save, build, declared, batch):
     g = Graph([declared, 3, 16, 16])

@@ -60,6 +60,7 @@ def pool(family, activation):
     return activation.amax((2, 3))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_taps_are_the_stages_and_are_pooled_over_the_right_axes(export, family):
     torch.manual_seed(0)

@@ -132,6 +132,7 @@ def test_the_graph_computes_the_formula(wide):
     np.testing.assert_allclose(found, expected, atol=2e-3)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("model", "recipe"),
     [
@@ -154,6 +155,7 @@ def test_nineteen_images_will_do(save):
     assert Fitted(save(convolutional()), scenes(19)).share_found(scenes(50, seed=1)) >= 0.9
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("recipe", [{"precision": "fp16"}, {"precision": "int8", "target": "cpu"}], ids=str)
 @pytest.mark.parametrize("family", ["cnn", "vit"])
 def test_reduced_precision_gives_nearly_the_same_map(request, family, recipe):
@@ -163,6 +165,7 @@ def test_reduced_precision_gives_nearly_the_same_map(request, family, recipe):
     assert np.corrcoef(exact.maps(frames).ravel(), reduced.maps(frames).ravel())[0, 1] > 0.9
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("recipe", [{}, {"precision": "fp16"}, {"precision": "int8", "target": "tensorrt"}], ids=str)
 @pytest.mark.parametrize("family", ["cnn", "vit"])
 def test_it_builds_in_tensorrt(request, family, recipe):

@@ -221,6 +221,7 @@ def test_lag_follows_a_delay_and_not_a_clock_that_drifts_or_starts_again():
     assert found == [0, 1, 2, 0, 1]
 
 
+@pytest.mark.sweep
 def test_a_stream_that_falls_behind_is_reported_and_caught_up_with(h264):
     with (
         rtsp_server(h264_units(h264), ticks=1800) as (port, plays),
@@ -233,6 +234,7 @@ def test_a_stream_that_falls_behind_is_reported_and_caught_up_with(h264):
     assert (later.frame.number > first.frame.number + 30, len(plays)) == (True, 1)
 
 
+@pytest.mark.sweep
 def test_a_stream_that_stays_behind_is_opened_again_and_not_lost(h264, monkeypatch):
     monkeypatch.setattr(live, "_BEHIND", 0.6)
     with (
@@ -265,6 +267,7 @@ def stand_in_camera(tmp_path):
     return tmp_path, os.environ | {"LD_PRELOAD": str(library), "STAND_IN": str(tmp_path)}
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("mishap", ["unplugged", "stalled"])
 def test_a_stand_in_usb_camera_is_let_go_and_taken_up_again(bundle, stand_in_camera, mishap):
     (folder, env), asked = stand_in_camera, ["--camera-format", "yuyv422", "--camera-size", 24, 32, "--camera-rate", 15]

@@ -1,11 +1,14 @@
 import gc
 import tracemalloc
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import edgeood
+
+NEVER_RUN = SimpleNamespace(name="cpu")
 
 
 @pytest.fixture(scope="module")
@@ -64,13 +67,15 @@ def test_a_long_stop_on_a_flagged_view_is_an_episode_and_no_drift(loaded):
 
 @pytest.mark.parametrize(("highest", "alarms"), [(0.25, 0), (0.06, 1)])
 def test_drift_allows_for_the_error_of_the_calibrated_rate(loaded, highest, alarms):
-    detector = edgeood.Detector(None, replace(loaded.description, false_alarm_range=(0.01, highest)))
+    detector = edgeood.Detector(NEVER_RUN, replace(loaded.description, false_alarm_range=(0.01, highest)))
     assert len(drift(edgeood.Monitor(detector).update(scenes(0.2, 3000, 1)))) == alarms
 
 
 def test_a_bundle_that_states_no_range_gets_one(loaded):
     old = replace(loaded.description, false_alarm_range=None, expected_false_alarm_rate=0.05, images=100)
-    assert edgeood.Monitor(edgeood.Detector(None, old)).rate == pytest.approx(0.1118, abs=0.002)  # Wilson's, 5 of 100
+    assert edgeood.Monitor(edgeood.Detector(NEVER_RUN, old)).rate == pytest.approx(
+        0.1118, abs=0.002
+    )  # Wilson's, 5 of 100
 
 
 def test_a_changed_threshold_needs_a_rate(bundle):

@@ -123,6 +123,7 @@ def test_home_assistants_templates_read_the_state(broker):
     ]
 
 
+@pytest.mark.sweep
 def test_a_broker_that_was_down_gets_the_events_and_the_state_later(broker):
     (port, run), may_connect, connect = broker, threading.Event(), Client.reconnect
     with closing(Mqtt(f"mqtt://me:hunter%232%2F%40@127.0.0.1:{port}/site", ["a"])) as mqtt:

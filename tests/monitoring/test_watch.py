@@ -207,6 +207,7 @@ def test_every_camera_gets_its_turn_and_they_share_batches(bundle, tmp_path, mon
     assert max(counts) < 2 * min(counts)
 
 
+@pytest.mark.sweep
 def test_an_updated_bundle_is_taken_up_and_a_broken_one_is_not(bundle, tmp_path):
     own, seen = (
         shutil.copytree(bundle, tmp_path / "out"),

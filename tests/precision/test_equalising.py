@@ -64,6 +64,7 @@ def test_equalising_changes_neither_logits_nor_taps(body, taps):
     assert np.abs(even).max() < 10
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("target", ["cpu", "tensorrt"])
 @pytest.mark.parametrize("body", BODIES)
 def test_uneven_channels_are_quantised_without_sparing_a_layer(export, save, body, target):

@@ -15,6 +15,7 @@ from edgeood.precision import search
 FORMS = [{"precision": "fp16"}, {"precision": "int8"}, {"precision": "int8", "target": "tensorrt"}]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("family", ["cnn", "vit"])
 @pytest.mark.parametrize("form", FORMS, ids=str)
 def test_a_reduced_graph_classifies_detects_and_keeps_its_rate(export, request, family, form):
@@ -114,6 +115,7 @@ def test_files_that_alternate_between_two_cameras_both_set_the_ranges(detector, 
     assert detector(save(fragile(0, 1)), batch, precision="int8").description.top1_agreement > 0.9
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
 def test_uint8_frames_go_straight_in(export, cnn, photos, precision):
     frames = pictures(9, seed=1)[0]

@@ -24,6 +24,7 @@ CASES = [
 ]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("family", "method", "precision"), CASES)
 def test_an_engine_gives_the_graphs_scores_and_verdicts(export, request, family, method, precision):
     out = export(request.getfixturevalue(family), inputs(200), method=method, precision=precision, engine=True)
@@ -54,6 +55,7 @@ def test_an_engine_takes_changing_batch_sizes_from_several_threads(export, cnn):
                 np.testing.assert_allclose(found.p_value, expected.p_value, atol=0.02)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 def test_an_updated_engine_gives_the_graphs_reasons_and_maps(export, cnn, precision):
     out = export(cnn, pictures(200)[0], engine=True, precision=precision, outputs=["reason", "heatmap"], **HALF)

@@ -33,6 +33,7 @@ def assert_built(out):
     assert b"ood_score" in (out / "model.engine").read_bytes()  # a plan lists its tensors by name
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
 @pytest.mark.parametrize("family", ["cnn", "vit"])
 @pytest.mark.parametrize("method", METHODS)
@@ -40,6 +41,7 @@ def test_every_method_builds(export, request, method, family, precision):
     assert_built(export(request.getfixturevalue(family), inputs(40), method=method, precision=precision, engine=True))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "options",
     [

@@ -37,6 +37,7 @@ def overflowing(save):
     return save(g.model(scores=["N", 5]))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("family", "method"),
     [("cnn", "composite"), ("vit", "composite"), ("cnn", "gram"), ("cnn", "knn"), ("overflowing", "msp")],
@@ -82,6 +83,7 @@ def in_float16(model):
     return model
 
 
+@pytest.mark.sweep
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("method", ["composite", "blend", "projection", "energy"])
 def test_a_score_in_float16_does_not_flag_bright_frames(export, save, method):
@@ -121,6 +123,7 @@ SWALLOWING = [
 ]
 
 
+@pytest.mark.sweep
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("method", METHODS)
 def test_a_nan_in_anything_that_the_score_reads_is_flagged_where_operators_swallow_it(export, vit, method):

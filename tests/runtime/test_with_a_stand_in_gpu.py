@@ -28,7 +28,7 @@ def test_a_run_is_one_transfer_each_way_and_then_one_launch(stand_in, built):
     for _ in range(5):
         detector(inputs(1))
     assert (counts["upload"], counts["download"], counts["graph launch"]) == (5, 5, 4)
-    assert counts["bytes of the last download"] == 8 * 256  # eight outputs of one row, and not of 32
+    assert counts["bytes of the last download"] == 9 * 256  # nine outputs of one row, and not of 32
 
 
 def test_an_engine_that_cannot_be_captured_still_runs(stand_in, built):
@@ -64,6 +64,7 @@ def test_the_chosen_gpu_builds_and_runs(stand_in, built, command, tmp_path):
     assert "There is no GPU 2" in command("predict", built, tmp_path / "inputs.npy", "--gpu", 2).stderr
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("change", "module", "is_taken"),
     [
@@ -100,6 +101,7 @@ def test_a_version_1_record_still_loads_and_on_a_jetson_warns(stand_in, export, 
     assert "which Jetson module" in caplog.text
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("stage", "reason", "machine"),
     [
@@ -142,6 +144,7 @@ def swallow_nan(_, outputs):
     return outputs | {"ood_score": np.minimum(outputs["ood_score"], 1e6)}
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("described", [{"mean": [0], "std": [1 / 255]}, {}], ids=["by its options", "by its data"])
 @pytest.mark.parametrize(
     ("damage", "message"),

@@ -107,6 +107,7 @@ REFERENCES = {
 }
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("method", REFERENCES)
 def test_a_baseline_follows_its_formula(detector, cnn, known, method):
     expected = REFERENCES[method](known)
@@ -114,6 +115,7 @@ def test_a_baseline_follows_its_formula(detector, cnn, known, method):
     np.testing.assert_allclose(found, expected, atol=2e-3 * expected.std(), rtol=1e-4)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("method", METHODS)
 def test_singular_covariances_zero_probabilities_and_huge_logits_give_finite_scores(detector, save, method):
     g = Graph(["N", 3, 16, 16])
@@ -123,6 +125,7 @@ def test_singular_covariances_zero_probabilities_and_huge_logits_give_finite_sco
     assert np.abs(found(inputs(10, seed=1)).ood_score).max() < 1e30
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("method", METHODS)
 def test_a_row_that_is_not_finite_is_flagged_and_disturbs_no_other(export, cnn, method):
     model = export(cnn, inputs(60), method=method, outputs=["p_value"]) / "model.onnx"

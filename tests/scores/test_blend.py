@@ -30,6 +30,7 @@ def test_its_measures_follow_their_definitions(detector, save, classes):
     np.testing.assert_allclose(result.trajectory, np.column_stack([*shortfalls, agreement, p.max(axis=1)]), atol=2e-4)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("method", ["blend", "composite"])
 @pytest.mark.parametrize("family", ["cnn", "vit"])
 def test_it_flags_strangers_blanks_and_inputs_scaled_far_up(detector, request, family, method):
@@ -52,6 +53,7 @@ def test_a_stray_prediction_does_not_open_a_class(detector, cnn, method):
     ).is_ood.all()
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("family", ["cnn", "vit"])
 def test_its_score_is_about_zero_for_a_usual_image_and_one_at_the_edge(detector, request, family):
     scores = detector(request.getfixturevalue(family), inputs(1000), method="blend")(inputs(1000, seed=1)).ood_score

@@ -112,6 +112,7 @@ def saturated(cnn, save):
     return save(model)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("folder", ["30 images", "1%", "faulty strangers"])
 def test_gross_faults_are_caught_from_a_poor_folder(detector, saturated, folder, seed):

@@ -81,12 +81,14 @@ OPTIONS = [
 ]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("reduce", ["max", "sum"])
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
 def test_it_follows_the_definition(detector, cnn, reduce, options):
     check(detector, cnn, networks.CNN_TAPS, inputs(100), gram_reduce=reduce, **options)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("options", [{}, {"gram_tokens": "single"}, {"gram_reduce": "sum"}], ids=str)
 def test_signed_tokens(detector, vit, options):
     check(detector, vit, ["block1", "block2", "final", "embedding", "scores"], inputs(100), **options)
@@ -98,6 +100,7 @@ def test_true_labels_with_a_thin_class_and_an_empty_one(detector, cnn):
     check(detector, cnn, networks.CNN_TAPS, normalised(frames[kept]), labels[kept])
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("separate", [False, True])
 def test_a_wide_layer_made_in_blocks(detector, save, separate):
     g = Graph(["N", 3, 16, 16])
@@ -126,6 +129,7 @@ def test_a_dead_channel_that_wakes_counts_but_stays_finite(detector, save):
     check(detector, save(scaled_network(1.0, dead=3)), ["tap", "scores"], inputs(60), fresh=30 * inputs(8, seed=1))
 
 
+@pytest.mark.sweep
 @settings(max_examples=12)
 @given(
     exponent=st.integers(-20, 20),
@@ -140,6 +144,7 @@ def test_the_score_does_not_depend_on_the_scale_of_the_activations(detector, sav
     assert scaled(1e6 * fresh).is_ood.all()
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 @pytest.mark.parametrize("reduce", ["max", "sum"])
 def test_any_input_scale_gives_a_finite_score_and_far_up_is_flagged(detector, cnn, precision, reduce):

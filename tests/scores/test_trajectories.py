@@ -76,6 +76,7 @@ def test_clipped_projection_clips_the_embedding_and_remakes_the_logits(detector,
     np.testing.assert_allclose(found(fresh_inputs()).ood_score, -score, atol=1e-4)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("method", ["blend", "projection", "cosine", "gram"])
 def test_inputs_of_a_class_without_images_are_flagged(detector, cnn, method):
     frames, labels = pictures(200)

@@ -37,6 +37,7 @@ def out(export, source):
     return export(source, NORMAL, **RAW)
 
 
+@pytest.mark.sweep
 def test_the_kind_is_found_and_the_taps_are_in_the_backbone(exported):
     kind, _, out = exported
     described = edgeood.inspect(out)
@@ -87,6 +88,7 @@ def test_inputs_that_are_no_pictures(export, save):
     assert detector(3 * signals[100:]).is_ood.all()
 
 
+@pytest.mark.sweep
 def test_every_command_takes_such_a_bundle(exported, command, write_folder, tmp_path):
     out, fresh, moved = exported[2], write_folder(FRESH[:30]), write_folder(frames(30, seed=2, shift=6))
     (fresh / "broken.png").write_bytes(b"not a picture")
@@ -109,6 +111,7 @@ def test_every_command_takes_such_a_bundle(exported, command, write_folder, tmp_
     assert both(FRESH[:6, ::-1]).is_ood.all()
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("precision", ["fp16", "int8"])
 def test_reduced_precision_keeps_the_outputs_close(exported, export, save, precision):
     _, model, _ = exported
@@ -221,6 +224,7 @@ def test_triton_does_not_batch_what_takes_one_image(export, save, tmp_path):
         "ood_score": [1, 1],
         "is_ood": [1, 1],
         "reason": [1, 1],
+        "cause": [1, 1],
     }
 
 

@@ -142,6 +142,7 @@ def test_the_checkpoints_class_names_are_taken(load, extra):
     assert load({"model": network().state_dict(), **extra})[0].classes.names == ("b", "c", "a")
 
 
+@pytest.mark.sweep
 def test_a_calibration_of_the_plain_weights_keeps_them(tmp_path):
     torch.save(network().state_dict(), tmp_path / "plain.pt")
     torch.save({"state_dict": network().state_dict(), "state_dict_ema": network(1).state_dict()}, tmp_path / "both.pt")

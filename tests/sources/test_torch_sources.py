@@ -73,6 +73,7 @@ def test_a_module_in_training_mode_is_exported_for_evaluation_and_handed_back(ex
     assert Path(__file__).name.encode() not in (out / "model.onnx").read_bytes()  # no stack trace ships
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "wrap",
     [lambda y, z: (z, y), lambda y, z: {"features": z, "loss": None, "out": y}, lambda y, z: [y.softmax(1), y]],
@@ -84,6 +85,7 @@ def test_outputs_in_a_tuple_or_dict(detector, wrap):
     assert len(result.outputs.keys() - {"reason", "cause", "doubt", "is_accepted"}) == 4
 
 
+@pytest.mark.sweep
 def test_a_data_loader_and_its_class_names(detector, cnn, write_folder):
     frames, labels = pictures(40)
     names = ["e", "d", "c", "b", "a"]  # the loader numbers them the other way round
@@ -98,6 +100,7 @@ def test_a_data_loader_and_its_class_names(detector, cnn, write_folder):
         assert found.description.threshold == pytest.approx(expected.description.threshold, abs=0.05)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", ["timm:test_resnet", "torchvision:squeezenet1_1"])
 def test_a_fine_tuned_checkpoint_with_its_own_classes(detector, tmp_path, name):
     from safetensors.torch import save_file
@@ -200,6 +203,7 @@ def test_a_program_cannot_run_code(tmp_path, place):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("kind", ["ViT", "ConvNext"])
 def test_a_hugging_face_classifier(detector, tmp_path, kind):
     transformers = pytest.importorskip("transformers")
@@ -236,6 +240,7 @@ def test_a_timm_model_without_a_head_and_an_unknown_name():
             edgeood.inspect(name)
 
 
+@pytest.mark.sweep
 def test_a_torchvision_segmenter_with_classes_of_its_own(detector, tmp_path):
     module = torchvision.models.segmentation.lraspp_mobilenet_v3_large(weights_backbone=None, num_classes=3)
     torch.save(module.state_dict(), tmp_path / "weights.pt")
@@ -246,6 +251,7 @@ def test_a_torchvision_segmenter_with_classes_of_its_own(detector, tmp_path):
     np.testing.assert_allclose(found(batch)["out"], module.eval()(batch)["out"].detach(), atol=1e-5)
 
 
+@pytest.mark.sweep
 def test_a_librarys_model_is_converted_once_for_its_weights(tmp_path, caplog, monkeypatch):
     monkeypatch.setenv("EDGEOOD_CACHE", str(tmp_path / "cache"))
     caplog.set_level("INFO", "edgeood")
@@ -267,6 +273,7 @@ def test_a_librarys_model_is_converted_once_for_its_weights(tmp_path, caplog, mo
     assert converts(timm.create_model("test_resnet", num_classes=3))
 
 
+@pytest.mark.sweep
 def test_a_torchvision_detector_keeps_its_boxes(detector, tmp_path):
     torch.manual_seed(0)
     name, batch = "fasterrcnn_mobilenet_v3_large_320_fpn", torch.rand(1, 3, 64, 64)
