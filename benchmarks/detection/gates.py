@@ -1,4 +1,4 @@
-"""Whether a label can be acted on, for the networks that train.py made, in %.
+"""Whether a label can be acted on, for the networks that cases/train.py made, in %.
 
 Each gate refuses 5% of the network's right answers on the test images, and the tables count what it still accepts. The
 bundles are exported from the training images with the unseen ones as val/. A domain with no unseen images to spare has

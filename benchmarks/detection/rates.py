@@ -1,4 +1,4 @@
-"""False alarms and catches on the networks that train.py made, in %, at the threshold that an export would ship."""
+"""False alarms and catches on the networks of cases.train, in %, at the threshold that an export would ship."""
 
 from contextlib import ExitStack
 

@@ -1,4 +1,4 @@
-"""What `edgeood update` does to the networks that train.py made: the share flagged, in %, before and after.
+"""What `edgeood update` does to the networks that cases/train.py made: the share flagged, in %, before and after.
 
 Each bundle is exported for 5% false alarms. Every figure is of other images than those that an update was given.
 """

@@ -1,6 +1,6 @@
 """From a camera's frame to a verdict, and `predict` on a folder and on videos, as ratios taken side by side.
 
-Frames are mosaics of the photographs in --data. The column of the peer needs the library that agreement.py names.
+Frames are mosaics of the photographs in --data. The peer needs the library that agreement/libraries.py names.
 """
 
 import tempfile

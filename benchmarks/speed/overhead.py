@@ -1,7 +1,7 @@
 """Speed on the CPU, as ratios taken side by side. --only runs some of the parts.
 
 --data and --in are a few ImageNet classes in WordNet-id folders, and --thin-data covers all 1000.
-The parts `peer` and `calibration` need the libraries that agreement.py names.
+The parts `peer` and `calibration` need the libraries that agreement/libraries.py names.
 """
 
 import subprocess
