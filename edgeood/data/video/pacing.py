@@ -24,7 +24,7 @@ class Pacer:
         self._key_interval = 0.0
 
     def decode(self, packet: "av.Packet[Any]", time: float, *, keys_only: bool = False) -> list[av.VideoFrame]:
-        """The frames that had to be decoded, of which the last is the picture. Mostly there are none."""
+        """The picture that is due, after any key frame that was decoded on the way. Mostly there is none."""
         if not packet.size:  # the end
             return [] if self._pending else self._codec.decode(packet)
         if packet.is_keyframe:
@@ -40,7 +40,10 @@ class Pacer:
         if self._has_gap:
             self._codec.flush_buffers()
         self._has_gap = False
-        frames = [frame for each in pending for frame in self._codec.decode(each)]
+        frames: list[av.VideoFrame] = []
+        for each in pending:  # the decoder keeps as many buffers as were ever held at once
+            if decoded := self._codec.decode(each):
+                frames = [frame for frame in frames if frame.key_frame] + decoded
         if packet.is_keyframe and (self.period or keys_only) and not any(each.key_frame for each in frames):
             # A decoder holds frames back until later ones come. Once emptied, it needs this key frame again.
             self._pending, self._has_gap = [packet], True

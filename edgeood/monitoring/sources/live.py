@@ -105,7 +105,8 @@ class Follower:
                 yield Event("behind", self._count - 1, self._now(), seconds=round(lag, 3))
             pacer.period = max(self._period, 1.0 * is_behind)
             try:
-                frames = pacer.decode(packet, now, keys_only=is_behind)
+                # By the stream's clock, or a key frame that a busy machine reads late would seem not to come.
+                frames = pacer.decode(packet, now if is_behind else now - lag, keys_only=is_behind)
             except av.FFmpegError:  # usual until the first key frame; if it lasts, the source counts as lost
                 continue
             last_frame, has_frames = now if frames or is_behind else last_frame, has_frames or bool(frames)
