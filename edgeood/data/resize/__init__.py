@@ -1,7 +1,12 @@
 """Resizing a picture, and keeping a part of it. graph/preprocess/frames.py does the same sums in a graph."""
 
+from collections.abc import Callable
+
+import numpy as np
+from PIL import Image
+
 from edgeood.arrays import Array
-from edgeood.data.rasters import Raster, part_of
+from edgeood.data.rasters import Planes, Raster, part_of
 from edgeood.data.resize.banded import by_bands
 from edgeood.data.resize.bands import Bands, byte_bands, pillows_bands
 from edgeood.data.resize.filters import INTERPOLATIONS, Axis
@@ -24,17 +29,27 @@ def resize(picture: Raster, rows: Axis, columns: Axis, interpolation: str, resiz
     if rows.step == columns.step == 1:
         return part_of(picture, rows.wanted, columns.wanted)
     if resizer == "opencv":
-        return by_opencv_linear(picture, rows, columns)
+        return _as_stored(picture, lambda each: by_opencv_linear(each, rows, columns))
     if not _uses_bytes(rows, columns, interpolation, resizer):
         return by_pillow(picture, rows, columns, interpolation)
     product = in_numpy if resizer == WITHOUT_ONNX_RUNTIME else in_onnx_runtime
-    return by_bands(picture, byte_bands(interpolation, rows, columns), product)
+    bands = byte_bands(interpolation, rows, columns)
+    return _as_stored(picture, lambda each: by_bands(each, bands, product))
 
 
 def bands_of(rows: Axis, columns: Axis, interpolation: str, resizer: str) -> Bands:
     """The sums that `resize` does, whether we do them or Pillow."""
     make = byte_bands if _uses_bytes(rows, columns, interpolation, resizer) else pillows_bands
     return make(interpolation, rows, columns)
+
+
+def _as_stored(picture: Raster, resized: Callable[[Image.Image | Array], Array]) -> Array:
+    """Resize the channels as they lie in memory, since rearranging them at full size is slow."""
+    if isinstance(picture, Planes):
+        return np.stack([resized(each[..., None])[..., 0] for each in picture.channels]).transpose(1, 2, 0)
+    if isinstance(picture, np.ndarray) and picture.strides[2] < 0:  # frame[..., ::-1]
+        return resized(picture[..., ::-1])[..., ::-1]
+    return resized(picture)
 
 
 def _uses_bytes(rows: Axis, columns: Axis, interpolation: str, resizer: str) -> bool:

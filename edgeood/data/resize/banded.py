@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from edgeood.arrays import Array
-from edgeood.data.rasters import Planes, Raster, depth_of, part_of
+from edgeood.data.rasters import depth_of, part_of
 from edgeood.data.resize.bands import Band, Bands
 from edgeood.data.resize.products import Product
 from edgeood.data.sharing import free_helpers, shared_map
@@ -15,14 +15,8 @@ _STRIP_BYTES = 1_300_000  # at most, so that a strip stays in the processor's ca
 _WORTH_SHARING = 400_000  # bytes; from there on the strips come in pairs, for two cores
 
 
-def by_bands(picture: Raster, bands: Bands, product: Product) -> Array:
+def by_bands(picture: Image.Image | Array, bands: Bands, product: Product) -> Array:
     """It reads and computes only what is kept."""
-    if isinstance(picture, Planes):
-        return np.stack([by_bands(each[..., None], bands, product)[..., 0] for each in picture.channels]).transpose(
-            1, 2, 0
-        )
-    if isinstance(picture, np.ndarray) and picture.strides[2] < 0:  # frame[..., ::-1], which is slow to copy
-        return by_bands(picture[..., ::-1], bands, product)[..., ::-1]
     down, across, is_down_first = bands
     if is_down_first:
         return _down_then_across(picture, down, across, product)

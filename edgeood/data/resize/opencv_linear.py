@@ -3,9 +3,10 @@
 from functools import lru_cache
 
 import numpy as np
+from PIL import Image
 
 from edgeood.arrays import Array
-from edgeood.data.rasters import Planes, Raster, depth_of, part_of
+from edgeood.data.rasters import depth_of, part_of
 from edgeood.data.resize.filters import Axis
 from edgeood.data.sharing import shared_map
 
@@ -13,12 +14,7 @@ _ONE = 2048  # its weights have 11 bits
 _STRIP = 64  # rows, which stay in the processor's cache
 
 
-def by_opencv_linear(picture: Raster, rows: Axis, columns: Axis) -> Array:
-    if isinstance(picture, Planes):
-        planes = [by_opencv_linear(each[..., None], rows, columns)[..., 0] for each in picture.channels]
-        return np.stack(planes).transpose(1, 2, 0)
-    if isinstance(picture, np.ndarray) and picture.strides[2] < 0:  # frame[..., ::-1], which is slow to copy
-        return by_opencv_linear(picture[..., ::-1], rows, columns)[..., ::-1]
+def by_opencv_linear(picture: Image.Image | Array, rows: Axis, columns: Axis) -> Array:
     depth = depth_of(picture)
     (lines, down), (places, across) = _neighbours(rows, 1, is_across=False), _neighbours(columns, depth, is_across=True)
 
