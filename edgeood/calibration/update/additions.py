@@ -12,7 +12,7 @@ from edgeood.calibration.cleaning.labels import labels_if_any
 from edgeood.calibration.cleaning.sorting import Sorted, sort_images
 from edgeood.calibration.doubt.training_set import with_images
 from edgeood.calibration.features.deployed import DeployedNetwork
-from edgeood.calibration.features.extraction import Extractor
+from edgeood.calibration.features.extraction import Extracted, Extractor
 from edgeood.calibration.held_out import copies
 from edgeood.calibration.held_out.appearance import measure
 from edgeood.calibration.held_out.conformal import FOLDS, largest_first, one_a_scene, threshold_for
@@ -61,8 +61,7 @@ def add_normal(
     require_floats_fit(data, extractor.spec)
     with extractor.extract(data) as extracted:
         digests = extracted.records["digest"]
-        kept = _require_new(extracted.usable, digests, calibration.digests, "--data")
-        _refuse_both(data, kept, digests, calibration.rejected_digests)
+        kept = _new_rows("--data", data, extracted, calibration.digests, calibration.rejected_digests)
         if not len(kept):
             return Added(calibration)
         images = sort_images(
@@ -115,8 +114,7 @@ def add_rejected(calibration: Calibration, score: Score, extractor: Extractor, d
     require_floats_fit(data, extractor.spec)
     with extractor.extract(data) as extracted:
         digests = extracted.records["digest"]
-        kept = _require_new(extracted.usable, digests, calibration.rejected_digests, "--reject")
-        _refuse_both(data, kept, digests, calibration.digests)
+        kept = _new_rows("--reject", data, extracted, calibration.rejected_digests, calibration.digests)
         if not len(kept):
             return Added(calibration)
         if not (room := min(room_for(features), MOST_EXAMPLES - len(samples.rejected))):
@@ -203,22 +201,21 @@ def _require_samples(calibration: Calibration) -> Samples:
     return calibration.samples
 
 
-def _require_new(usable: Array, digests: Array, known: Array, option: str) -> Array:
-    """The rows of the images that were not given before, each once."""
+def _new_rows(option: str, data: Dataset, extracted: Extracted, known: Array, of_the_other_kind: Array) -> Array:
+    """Of the images that were not given before, each once. The last two arguments are digests."""
+    usable, digests = extracted.usable, extracted.records["digest"]
     if not len(usable):
         raise EdgeoodError(f"No image of {option} is readable and finite. Check the files.")
     usable = usable[one_a_scene(digests[usable])]
     if (is_known := np.isin(digests[usable], known)).any():
         log.warning("Passing over %d images of %s that the detector has been given before.", is_known.sum(), option)
-    return np.asarray(usable[~is_known])
-
-
-def _refuse_both(data: Dataset, rows: Array, digests: Array, of_the_other_kind: Array) -> None:
+    rows = np.asarray(usable[~is_known])
     if len(both := rows[np.isin(digests[rows], of_the_other_kind)]):
         raise EdgeoodError(
             f"These images have been given both as normal and to reject: {some_of(map(data.name_of, both.tolist()))}\n"
             "Remove them from one side. `edgeood update --undo` takes back what the last update taught."
         )
+    return rows
 
 
 def _require_scenes(scenes: int) -> None:
